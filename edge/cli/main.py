@@ -1,0 +1,50 @@
+"""The `edge` command. Commands import what they need when called, so that starting stays quick."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from edge.cli import train
+from edge.errors import EdgeError
+from edge.progress import say
+
+EXTRA_FOR_MODULE = {
+    **dict.fromkeys(("torch", "safetensors", "nncf", "onnx", "onnx_ir", "onnxscript"), "build"),
+    "openvino": "cpu",
+    "onnxruntime": "onnxruntime",
+}
+
+app = typer.Typer(
+    help="From an infrared small-target network to a verified engine on an embedded sensor.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (train.train, train.prune):
+    app.command()(command)
+
+
+def main() -> None:
+    # OpenCV's own messages are noise beside ours, and would print a stream's password.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(8192 * 8192))  # refused before it is decoded
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that clean-up runs
+    try:
+        app(prog_name="edge")
+    except EdgeError as error:
+        _fail(str(error), error.exit_code)
+    except ModuleNotFoundError as error:
+        if error.name not in EXTRA_FOR_MODULE:
+            raise
+        _fail(f"{error.name} is not installed. In edge's folder, run: pip install '.[{EXTRA_FOR_MODULE[error.name]}]'")
+    except OSError as error:
+        _fail(f"{error}. Check the path, its permissions and the free space.")
+
+
+def _fail(message: str, code: int = EdgeError.exit_code) -> None:
+    say(f"edge: {message}")
+    sys.exit(code)

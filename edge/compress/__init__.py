@@ -1,0 +1,1 @@
+"""Pruning, calibration and quantization."""

@@ -1,0 +1,1 @@
+"""Frames, data sets and preprocessing."""

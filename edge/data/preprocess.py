@@ -1,0 +1,70 @@
+"""Prepares frames, in the same way for training, calibration, scoring and run time."""
+
+from typing import Literal
+
+import cv2
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt, model_validator
+
+from edge.data.images import to_grey
+from edge.data.window import as_eight_bit, fixed_window, found_window, without_gaps
+from edge.settings import Settings
+
+Polarity = Literal["white-hot", "black-hot"]
+
+
+class Preprocessing(Settings):
+    """`mean` and `std` are on the 0 to 1 scale, one value for each input channel (grey, or R, G, B)."""
+
+    mean: tuple[float, ...] = (0.5,)
+    std: tuple[PositiveFloat, ...] = (0.25,)
+    fit: Literal["native", "resize"] = "native"
+    size: tuple[PositiveInt, PositiveInt] = (256, 256)  # width, height
+    window: tuple[float, float] | None = None  # for deep frames; found in each frame if unset
+    polarity: Polarity = "white-hot"
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "Preprocessing":
+        if len(self.mean) not in (1, 3) or len(self.std) != len(self.mean):
+            raise ValueError("mean and std need one value each, or three each")
+        if self.window and self.window[0] >= self.window[1]:
+            raise ValueError("the window's low end must lie below its high end")
+        return self
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.channels, self.size[1], self.size[0]
+
+    def levels(self, frame: np.ndarray) -> np.ndarray:
+        """Grey or BGR on the 0 to 255 scale, targets bright, resized if `fit` says so."""
+        picture = as_eight_bit(frame) if frame.dtype == np.uint8 or self.window is None else None
+        if picture is None:
+            levels = self._windowed(without_gaps(to_grey(frame)))
+        else:
+            levels = to_grey(picture) if self.channels == 1 else picture
+            levels = 255 - levels if self.polarity == "black-hot" else levels
+        if self.fit == "resize" and levels.shape[1::-1] != self.size:
+            shrinks = levels.shape[0] * levels.shape[1] > self.size[0] * self.size[1]
+            levels = cv2.resize(levels, self.size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
+        return levels
+
+    def normalize(self, levels: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """The network's input (channels, height, width), written into `out` if given."""
+        if out is None:
+            out = np.empty((self.channels, *levels.shape[:2]), np.float32)
+        for channel, plane in enumerate(out):
+            plane[...] = levels if levels.ndim == 2 else levels[..., 2 - channel]
+            plane -= 255 * self.mean[channel]
+            plane *= 1 / (255 * self.std[channel])
+        return out
+
+    def _windowed(self, grey: np.ndarray) -> np.ndarray:
+        window = self.window
+        if self.polarity == "black-hot":  # before windowing, which treats the bright tail with care
+            top = 65535 if grey.dtype == np.uint16 else 0
+            grey, window = top - grey, window and (top - window[1], top - window[0])
+        return fixed_window(grey, *window) if window else found_window(grey)

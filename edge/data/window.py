@@ -1,0 +1,76 @@
+"""Maps frames deeper than 8 bits onto the 0 to 255 levels that networks train on, keeping their depth."""
+
+import cv2
+import numpy as np
+
+DARKEST, KNEE, BRIGHTEST = 15.0, 235.0, 270.0  # levels
+LEAST_SCENE_SPAN, MOST_SCENE_SPAN = 60.0, 170.0  # levels between the scene's dark and bright ends
+LEAST_NOISE, MOST_NOISE = 0.8, 2.5  # levels, as a standard deviation
+SCENE_LEVEL = 110.0
+SAMPLES = 4096  # pixels that the statistics look at
+
+
+def as_eight_bit(frame: np.ndarray) -> np.ndarray | None:
+    """The 8-bit picture that `frame` is merely a wider copy of, if it is one."""
+    if frame.dtype == np.uint8:
+        return frame
+    probe = frame[::16, ::16]
+    for unit in (1, 257, 256) if frame.dtype == np.uint16 else (1, 1 / 255):
+        if _on_grid(probe, unit) and _on_grid(frame, unit):
+            return np.rint(frame / np.float32(unit)).astype(np.uint8)
+    return None
+
+
+def without_gaps(frame: np.ndarray) -> np.ndarray:
+    """NaN and infinite pixels take the mean of their valid neighbours, so that they look like nothing."""
+    if frame.dtype.kind != "f" or (valid := np.isfinite(frame)).all():
+        return frame
+    known = np.where(valid, frame, np.float32(0))
+    weight = cv2.blur(valid.astype(np.float32), (3, 3))
+    typical = np.median(frame[valid]) if valid.any() else np.float32(0)
+    fill = np.where(weight > 0.05, cv2.blur(known, (3, 3)) / np.maximum(weight, 0.05), typical)
+    return np.where(valid, frame, fill)
+
+
+def fixed_window(frame: np.ndarray, low: float, high: float) -> np.ndarray:
+    return _eased((frame.astype(np.float32) - np.float32(low)) * np.float32(255 / (high - low)), 0, 255)
+
+
+def found_window(frame: np.ndarray) -> np.ndarray:
+    """Shows the brightest pixel if that leaves the scene enough contrast, and never amplifies mere noise."""
+    stride = max(1, int((frame.size / SAMPLES) ** 0.5))
+    left, right = (frame[::stride, start : frame.shape[1] - 1 + start : stride] for start in (0, 1))
+    # The bright end leaves room for a glint of a few percent of the frame.
+    low, high = np.percentile(left, (0.5, 97))
+    noise = _noise(np.abs(left.astype(np.float32) - right).ravel(), is_counts=frame.dtype.kind == "u")
+    span, reach = max(high - low, noise), max(float(frame.max()) - low, noise)
+    if span == 0:  # no scene to measure: a constant, perhaps with a spot on it
+        span = noise = reach / LEAST_SCENE_SPAN or 1.0
+        reach = reach or 1.0
+    noise = noise or span / 255
+    least = min(LEAST_SCENE_SPAN / span, LEAST_NOISE / noise)
+    most = min(MOST_SCENE_SPAN / span, MOST_NOISE / noise)
+    gain = np.clip((KNEE - DARKEST) / reach, least, most)
+    floor = max(DARKEST, min(SCENE_LEVEL - gain * span / 2, KNEE - gain * reach))
+    return _eased((frame.astype(np.float32) - np.float32(low)) * np.float32(gain) + np.float32(floor), 0, KNEE)
+
+
+def _noise(differences: np.ndarray, is_counts: bool) -> float:
+    """The standard deviation of pixel noise, from neighbours' differences less the largest, which are edges."""
+    keep = int(0.9 * differences.size)
+    deviation = float(np.partition(differences, keep)[:keep].mean()) / 0.93  # that mean, for unit Gaussian noise
+    return max(deviation, 0.5 if is_counts else 0.0)
+
+
+def _eased(levels: np.ndarray, bottom: float, knee: float) -> np.ndarray:
+    """Squeezes what lies above `knee` instead of clipping it, since targets live there."""
+    room = BRIGHTEST - knee
+    if (bright := levels > knee).any():
+        excess = levels[bright] - knee
+        levels[bright] = knee + room * (excess / (excess + room))
+    return np.maximum(levels, bottom, out=levels)
+
+
+def _on_grid(values: np.ndarray, unit: float) -> bool:
+    levels = values / np.float32(unit)
+    return bool(levels.min() >= 0 and levels.max() <= 255.001 and np.abs(levels - np.rint(levels)).max() < 1e-3)

@@ -1,0 +1,1 @@
+"""Board probe, power and deployment."""

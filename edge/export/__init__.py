@@ -1,0 +1,1 @@
+"""ONNX export, graph rewrites and the TensorRT lint."""

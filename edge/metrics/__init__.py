@@ -1,0 +1,1 @@
+"""Accuracy, drift and the gate."""

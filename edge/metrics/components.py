@@ -1,0 +1,51 @@
+"""Turns a probability map into detections: its 8-connected components above a threshold."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+
+class Detection(NamedTuple):
+    x: float  # centroid; pixel centres are whole numbers
+    y: float
+    box: tuple[int, int, int, int]  # left, top, width, height
+    area: int  # pixels
+    score: float  # the highest probability in it
+
+
+def find_detections(mask: np.ndarray, probability: np.ndarray | None = None) -> list[Detection]:
+    """In the order in which a row-by-row scan meets them."""
+    occupied = mask.any(axis=1)
+    if not occupied.any():
+        return []
+    # Targets are sparse: label only the rows that hold one, with an empty row left between runs.
+    occupied[1:] |= occupied[:-1].copy()
+    rows = occupied.nonzero()[0]
+    packed = mask[rows]
+    count, labels, stats, centroids = cv2.connectedComponentsWithStatsWithAlgorithm(
+        packed.view(np.uint8), 8, cv2.CV_32S, cv2.CCL_SAUF
+    )
+    scores = np.ones(count, np.float32)
+    if probability is not None:
+        scores[:] = 0
+        np.maximum.at(scores, labels[packed], probability[rows][packed])
+    detections = []
+    for (left, top, width, height, area), (x, y), score in zip(
+        stats[1:].tolist(), centroids[1:].tolist(), scores[1:].tolist(), strict=True
+    ):
+        frame_top = int(rows[top])
+        detections.append(Detection(x, y + (frame_top - top), (left, frame_top, width, height), area, score))
+    return detections
+
+
+def match(targets: list[Detection], detections: list[Detection], distance: float = 3.0) -> list[int | None]:
+    """For each target in turn, the first free detection whose centroid is strictly nearer than `distance`."""
+    centres = np.array([(d.x, d.y) for d in detections]).reshape(-1, 2)
+    free = np.ones(len(detections), bool)
+    matches: list[int | None] = []
+    for target in targets:
+        near = (free & (np.linalg.norm(centres - (target.x, target.y), axis=1) < distance)).nonzero()[0]
+        free[near[:1]] = False
+        matches.append(int(near[0]) if near.size else None)
+    return matches

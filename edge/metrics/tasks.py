@@ -1,0 +1,6 @@
+"""The tasks that a recipe or a bundle can name."""
+
+from edge.metrics.small_target import SmallTarget
+from edge.metrics.task import Task, TaskName
+
+TASKS: dict[TaskName, Task] = {"small-target": SmallTarget()}

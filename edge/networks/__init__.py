@@ -1,0 +1,1 @@
+"""CFGMNet, FMNet and the blocks they share."""

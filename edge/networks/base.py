@@ -1,0 +1,46 @@
+"""What the trainer, the pruner and the exporter need from any network."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+
+class Span(NamedTuple):
+    """Where a width group's channels lie: from `offset` along `axis` of `tensor`."""
+
+    tensor: Tensor
+    axis: int
+    offset: int = 0
+
+
+WidthGroups = dict[str, list[Span]]
+
+
+class Network(nn.Module, ABC):
+    """Maps normalized frames (batch, channels, height, width) to logit maps."""
+
+    size_multiple: int  # of the input's height and width
+
+    @abstractmethod
+    def probability(self, logits: list[Tensor]) -> Tensor:
+        """The prediction (batch, 1, height, width), from what `forward` returned."""
+
+    @abstractmethod
+    def loss(self, logits: list[Tensor], truth: Tensor) -> Tensor:
+        """The training loss against a 0/1 mask."""
+
+    @abstractmethod
+    def width_groups(self) -> WidthGroups:
+        """For each prunable entry of the spec's `widths`, every place that its channels occupy."""
+
+
+def outputs_of(*layers: nn.Module, offset: int = 0) -> list[Span]:
+    """The output channels of convolutions, linear layers and norms."""
+    tensors = [t for layer in layers for t in layer.state_dict(keep_vars=True).values()]
+    return [Span(tensor, 0, offset) for tensor in tensors if tensor.ndim]
+
+
+def inputs_of(layer: nn.Module, offset: int = 0) -> list[Span]:
+    """The input channels of a convolution or linear layer, or of a sequence that starts with one."""
+    return [Span(next(layer.parameters()), 1, offset)]

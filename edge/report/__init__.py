@@ -1,0 +1,1 @@
+"""The verdict as JSON, a terminal table and a web page."""

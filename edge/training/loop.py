@@ -1,0 +1,168 @@
+"""The one training loop: from scratch, from a checkpoint, or distilling a parent."""
+
+import copy
+import itertools
+import math
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
+
+from edge.data.samples import Sample, Splits, identify
+from edge.errors import EdgeError
+from edge.files import content_key
+from edge.metrics.tasks import TASKS
+from edge.networks.base import Network
+from edge.progress import progress, say
+from edge.training.checkpoint import Checkpoint, Provenance, Run
+from edge.training.crops import Crops
+from edge.training.objective import Objective
+from edge.training.processes import Processes, joined_processes
+from edge.training.recipe import Phase, Recipe
+from edge.training.state import TrainingState
+from edge.training.torch_backend import best_device, device_name, torch_predictor
+
+STEPS_BETWEEN_LOSS_READINGS = 20  # reading it waits for the GPU
+
+
+def train(start: Checkpoint, data: Splits, out: Path, parent: Network | None = None, half: bool = False) -> None:
+    """Trains `start` by its recipe and writes the best weights to `out`. The same call resumes a killed run."""
+    _check(start, data)
+    pixels = [identity.pixels for identity in identify(data.train)]
+    key = content_key(start.digest(), start.recipe.model_dump(), identify(data.train + data.tune), parent is None)
+    resume_file = out.with_name(f"{out.name}.{key[:8]}.resume")
+    with joined_processes() as processes:
+        trainer = _Trainer(start, data, parent, processes)
+        saved = resume_file.read_bytes() if processes.leads and resume_file.exists() else None
+        if saved := processes.from_leader(saved):
+            trainer.state.restore(saved)
+            say(f"Resuming at step {trainer.state.position.steps}.")
+        trainer.run(resume_file)
+        if not processes.leads:
+            return
+    position = trainer.state.position
+    run = Run(
+        data=tuple(dict.fromkeys(sample.name.split("/")[0] for sample in data.train)),
+        frames=len(data.train),
+        steps=position.steps,
+        crops=position.crops,
+        minutes=round(position.seconds / 60, 2),
+        device=device_name(trainer.device),
+        distilled=parent is not None,
+        tune=position.best_tune,
+    )
+    trained_on = tuple(sorted({*start.provenance.trained_on, *pixels}))
+    trainer.state.average.load_state_dict(position.best_weights)
+    provenance = Provenance(runs=(*start.provenance.runs, run), trained_on=trained_on)
+    Checkpoint(start.recipe, trainer.state.average, provenance).save(out, half)
+    resume_file.unlink(missing_ok=True)
+
+
+def _check(start: Checkpoint, data: Splits) -> None:
+    if not data.train or not data.tune:
+        raise EdgeError("There are too few frames to train on some and tune on others. Add frames.")
+    multiple = start.network.size_multiple
+    for size in (*start.recipe.preprocessing.size, *(phase.crop for phase in start.recipe.training.phases)):
+        if size % multiple:
+            raise EdgeError(f"The recipe has a size or crop of {size}. Use multiples of {multiple}.")
+
+
+class _Trainer:
+    def __init__(self, start: Checkpoint, data: Splits, parent: Network | None, processes: Processes) -> None:
+        self.recipe, self.settings = start.recipe, start.recipe.training
+        self.data, self.processes, self.device = data, processes, best_device()
+        self.parent = parent and self._placed(parent)
+        self.state = TrainingState(self._placed(start.network), self.settings)
+        self.objective: torch.nn.Module = Objective(self.state.network, self.recipe, self.parent)
+        if processes.count > 1:
+            self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False)
+        if self.device.type == "cuda":
+            torch.backends.cudnn.benchmark = True
+            if self.settings.compile:
+                self.objective.compile(mode="reduce-overhead", dynamic=False)
+
+    def run(self, resume_file: Path) -> None:
+        position, note = self.state.position, ""
+        with progress("Training") as update:
+            for batch, done in self._batches():
+                loss = self.objective(*(part.to(self.device, non_blocking=True) for part in batch))
+                if position.steps % STEPS_BETWEEN_LOSS_READINGS == 0:
+                    if not math.isfinite(reading := loss.item()):
+                        raise EdgeError("Training diverged. Lower learning_rate in the recipe.")
+                    note = f"step {position.steps}, loss {reading:.3f}"
+                self.state.step(loss, done)
+                position.crops += len(batch[0]) * self.processes.count
+                if self.processes.leads:
+                    update(done, note)
+                    if position.evaluations < int(done * self.settings.evaluations):
+                        self._evaluate()
+                    self.state.save_if_due(resume_file)
+        if self.processes.leads:
+            self._evaluate()
+
+    def _placed(self, network: Network) -> Network:
+        return copy.deepcopy(network).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def _done(self) -> float:
+        position, settings = self.state.position, self.settings
+        if settings.minutes:  # every process must stop at the same step, so one clock decides
+            return self.processes.from_leader(position.seconds / (60 * settings.minutes))
+        if settings.steps:
+            return position.steps / settings.steps
+        return position.crops / (settings.epochs * len(self.data.train))
+
+    def _batches(self) -> Iterator[tuple[list[torch.Tensor], float]]:
+        """Each batch, and the share of the run that is done before it."""
+        for phase in self.settings.phases:
+            end = 1.0 if phase is self.settings.phases[-1] else phase.until
+            if self._done() >= end:
+                continue
+            last = None  # the first step, which may compile, is not charged to the run's minutes
+            for batch in self._loader(phase):
+                if (done := self._done()) >= end:
+                    break
+                yield batch, done
+                now = time.monotonic()
+                self.state.position.seconds += now - (last or now)
+                last = now
+
+    def _loader(self, phase: Phase) -> DataLoader:
+        first = self.state.position.crops + self.processes.rank * phase.batch
+        starts = itertools.count(first, phase.batch * self.processes.count)
+        on_gpu = self.device.type == "cuda"
+        return DataLoader(
+            Crops(self.data.train, self.recipe.preprocessing, self.settings, phase.crop),
+            batch_sampler=(list(range(start, start + phase.batch)) for start in starts),
+            num_workers=min(8, (os.cpu_count() or 2) // 2) if on_gpu else 0,  # on a CPU, the step needs every core
+            pin_memory=on_gpu,
+        )
+
+    def _evaluate(self) -> None:
+        position = self.state.position
+        tune = _tune_metrics(self.state.average, self.recipe, self.data.tune, self.parent)
+        labels = TASKS[self.recipe.task].labels
+        say(f"Step {position.steps}, tune frames: " + ", ".join(f"{labels[m]} {tune[m]:.2f}" for m in labels))
+        position.evaluations += 1
+        headline = next(iter(labels))
+        if tune[headline] >= position.best_tune.get(headline, -math.inf):
+            position.best_tune = tune
+            position.best_weights = {k: v.to("cpu", copy=True) for k, v in self.state.average.state_dict().items()}
+
+
+def _tune_metrics(network: Network, recipe: Recipe, samples: list[Sample], parent: Network | None) -> dict[str, float]:
+    """Frames with no mask are scored against the parent's detections."""
+    task, scores = TASKS[recipe.task], []
+    predictor = torch_predictor(network, recipe.preprocessing, recipe.threshold)
+    needs_parent = parent is not None and any(sample.mask is None for sample in samples)
+    teacher = torch_predictor(parent, recipe.preprocessing, recipe.threshold) if parent and needs_parent else None
+    for sample in samples:
+        frame, truth = sample.read()
+        if truth is None:
+            assert teacher is not None
+            truth = teacher(frame).mask
+        scores.append(task.score(predictor.probability(frame), truth, recipe.threshold))
+    return task.summary(scores)

@@ -1,0 +1,1 @@
+"""Model recipes, weights and model cards."""
