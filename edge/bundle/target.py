@@ -15,6 +15,7 @@ class Target(Settings):
     precisions: tuple[Precision, ...] = Field(min_length=1)  # that `--precision auto` considers, fastest first
     channel_multiple: PositiveInt
     weight_bits: Literal[7, 8] = 8
+    least_int8_channels: PositiveInt = 1  # narrower layers stay float
     # TensorRT only: the GPUs that count as this target (any, if empty), and the builder's memory limit.
     compute_capabilities: tuple[str, ...] = ()
     workspace_mb: PositiveInt = 1024

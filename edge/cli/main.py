@@ -6,7 +6,8 @@ import sys
 
 import typer
 
-from edge.cli import train
+from edge.cli import bench, build, device, evaluate, run, train
+from edge.cli.defaults import read_defaults
 from edge.errors import EdgeError
 from edge.progress import say
 
@@ -23,8 +24,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train.train, train.prune):
+for command in (
+    build.build,
+    build.verify,
+    run.run,
+    bench.bench,
+    device.deploy,
+    device.doctor,
+    train.train,
+    train.prune,
+):
     app.command()(command)
+app.command("eval")(evaluate.evaluate)
+
+
+@app.callback()
+def _load_defaults(context: typer.Context) -> None:
+    context.default_map, context.obj = read_defaults(context.command.commands)  # type: ignore[attr-defined]
 
 
 def main() -> None:

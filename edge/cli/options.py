@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -36,4 +37,15 @@ def sensor_settings(window: str | None, polarity: str | None, size: str | None =
         "polarity": polarity,
         "size": numbers(size, "x", "--size", "640x512"),
     }
-    return {name: value for name, value in changes.items() if value is not None}
+    return given(changes)
+
+
+def duration(steps: int | None, minutes: float | None) -> dict[str, object]:
+    """The changes that these options make to a recipe's training."""
+    if steps and minutes:
+        raise BadParameter("give this or --steps, not both", param_hint="--minutes")
+    return {"steps": steps, "minutes": minutes} if steps or minutes else {}
+
+
+def given(values: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -32,7 +32,7 @@ def train(
     if not data:
         raise EdgeError("Training needs labelled frames. Give --data.")
     start.check_output(out, source, overwrite)
-    training = start.duration(steps, minutes) | ({} if seed is None else {"seed": seed})
+    training = options.duration(steps, minutes) | ({} if seed is None else {"seed": seed})
     changes = {"training": training, "preprocessing": options.sensor_settings(window, polarity)}
     checkpoint = start.starting_point(model, source, changes)
     loop.train(checkpoint, load_datasets(data), out, half=half)
@@ -65,5 +65,5 @@ def prune(
     parent, profile = Checkpoint.load(checkpoint), catalog.load(Target, "targets", target)
     frames = load_datasets(data or []), load_unlabelled(unlabelled or [])
     recipe = catalog.load(Recipe, "models", model) if model else recipe_keeping(parent, keep, profile.channel_multiple)
-    prune_and_distil(parent, recipe, start.duration(steps, minutes), *frames, out)
+    prune_and_distil(parent, recipe, options.duration(steps, minutes), *frames, out)
     say(f"Wrote {out}.")

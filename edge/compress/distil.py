@@ -27,7 +27,9 @@ def prune_and_distil(
     """`training` holds changes to the recipe's training table."""
     spare_tune, unlabelled = hold_out(unlabelled, [0 if data.tune else TUNE_SHARE])
     held_out = {identity.pixels for identity in identify(data.tune + data.test)} if unlabelled else set()
-    unseen = [s for s, identity in zip(unlabelled, identify(unlabelled), strict=True) if identity.pixels not in held_out]
+    unseen = [
+        s for s, identity in zip(unlabelled, identify(unlabelled), strict=True) if identity.pixels not in held_out
+    ]
     data = Splits(data.train + unseen, data.tune + spare_tune)
     if not data.train:
         raise EdgeError("Pruning needs frames to fine-tune on. Give --data or --unlabelled.")

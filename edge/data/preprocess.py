@@ -1,16 +1,19 @@
 """Prepares frames, in the same way for training, calibration, scoring and run time."""
 
-from typing import Literal
+import math
+from typing import Any, Literal
 
 import cv2
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
-from edge.data.images import to_grey
+from edge.data.images import SMALLEST_SIDE, to_grey
 from edge.data.window import as_eight_bit, fixed_window, found_window, without_gaps
-from edge.settings import Settings
+from edge.errors import EdgeError
+from edge.settings import Settings, changed
 
 Polarity = Literal["white-hot", "black-hot"]
+LARGEST_INPUT = 4096
 
 
 class Preprocessing(Settings):
@@ -38,6 +41,14 @@ class Preprocessing(Settings):
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.channels, self.size[1], self.size[0]
+
+    def adapted(self, changes: dict[str, Any], size_multiple: int) -> "Preprocessing":
+        """With a user's changes, and the size rounded up to what the network takes."""
+        wanted = changed(self, changes)
+        if min(wanted.size) < SMALLEST_SIDE or math.prod(wanted.size) > LARGEST_INPUT**2:
+            limits = f"{SMALLEST_SIDE}x{SMALLEST_SIDE} to {LARGEST_INPUT}x{LARGEST_INPUT}"
+            raise EdgeError(f"--size must be from {limits}. Larger frames are tiled.")
+        return changed(wanted, {"size": [-(-side // size_multiple) * size_multiple for side in wanted.size]})
 
     def levels(self, frame: np.ndarray) -> np.ndarray:
         """Grey or BGR on the 0 to 255 scale, targets bright, resized if `fit` says so."""

@@ -34,3 +34,8 @@ def read_video(path: Path) -> Iterator[np.ndarray]:
         capture.release()
     if not count:
         raise EdgeError(f"{path} holds no frame that can be decoded. Replace or remove it.")
+
+
+def frame_rate(path: Path) -> float:
+    """0 if the file does not say."""
+    return max(0.0, open_video(path).get(cv2.CAP_PROP_FPS))

@@ -4,14 +4,17 @@ from typing import ClassVar
 
 import numpy as np
 
+from edge.metrics.budgets import Budgets, DriftBudget
 from edge.metrics.components import find_detections, match
-from edge.metrics.task import FrameScore, Task, ratio
+from edge.metrics.intervals import binomial_interval, trials_to_resolve
+from edge.metrics.task import Check, Comparison, FrameScore, Task, ratio
 
-CURVE_THRESHOLDS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+FAINTEST = 0.02  # no score or curve looks at probabilities up to this
 
 
 class SmallTarget(Task):
     labels: ClassVar = {"miou": "mIoU", "niou": "nIoU", "f1": "F1", "pd": "Pd", "fa": "Fa", "fa_pixels": "Fa pixels"}
+    unit, decimals = "targets", 2
 
     def score(self, probability: np.ndarray, truth: np.ndarray, threshold: float) -> FrameScore:
         mask = probability > threshold
@@ -42,4 +45,31 @@ class SmallTarget(Task):
         }
 
     def compact(self, probability: np.ndarray, threshold: float) -> np.ndarray:
-        return np.where(probability <= min(threshold, CURVE_THRESHOLDS[0]), np.float32(0), probability)
+        return np.where(probability <= min(threshold, FAINTEST), np.float32(0), probability)
+
+    def drift(self, pair: Comparison, budget: DriftBudget, is_labelled: bool) -> list[Check]:
+        found = int(pair.before["found"])
+        lost = sum(
+            before and not after
+            for old, new in zip(pair.baseline, pair.candidate, strict=True)
+            for before, after in zip(old.found, new.found, strict=True)
+        )
+        low, high = binomial_interval(lost, found)
+        # With no masks FP32 has no false alarms by definition, so the share is of its detections.
+        alarms = budget.false_alarms if is_labelled else max(budget.false_alarms, budget.false_alarms_share * found)
+        return [
+            pair.fall("miou", budget.miou if is_labelled else budget.agreement_miou),
+            Check(
+                name="lost",
+                label="Targets lost",
+                value=lost,
+                limit=max(budget.lost, budget.lost_share * found),
+                interval=(low * found, high * found),
+                needed=int(np.ceil(trials_to_resolve(budget.lost_share) * 100 / (pair.before["pd"] or 100))),
+            ),
+            pair.rise("fa", budget.fa, budget.fa_share),
+            pair.rise("false_alarms", alarms, budget.false_alarms_share),
+        ]
+
+    def floor(self, summary: dict[str, float], budgets: Budgets) -> Check:
+        return Check(name="min_pd", label="Pd", value=summary["pd"], limit=budgets.min_pd, is_floor=True)

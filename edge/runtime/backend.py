@@ -1,6 +1,7 @@
-"""The contract that every inference backend meets."""
+"""The contracts that every inference library meets."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 
 import numpy as np
 
@@ -18,5 +19,24 @@ class Backend(ABC):
         """The precision that each convolution really runs in, where the runtime tells."""
         return {}
 
+    def gpu_memory(self) -> int | None:
+        """Bytes of GPU memory that running takes, where the runtime tells."""
+        return None
+
     def close(self) -> None:  # noqa: B027
         """Frees what garbage collection would not."""
+
+
+class Runtime(ABC):
+    """An inference library on one device. An engine is good only for the same `name` and `device`."""
+
+    name: str  # with its version
+    device: str
+    is_simulated = False
+
+    @abstractmethod
+    def compile(self, graph: bytes, cache: Path | None = None) -> bytes:
+        """An engine for an ONNX graph. `cache` is a file that may speed up the next call."""
+
+    @abstractmethod
+    def load(self, engine: bytes) -> Backend: ...

@@ -35,6 +35,9 @@ class Predictor:
             raise GateFailed("The engine gave a NaN or infinite output. Build it again with --precision fp32.")
         if ignore is not None:
             probability[ignore] = 0
+        return self.result(probability)
+
+    def result(self, probability: np.ndarray) -> Result:
         mask = probability > self.threshold
         return Result(mask, find_detections(mask, probability), probability)
 

@@ -1,4 +1,4 @@
-"""Works out what a run starts from, and for how long it goes."""
+"""Works out what a run starts from, and where it may write."""
 
 from pathlib import Path
 from typing import Any
@@ -43,13 +43,6 @@ def for_fine_tuning(recipe: Recipe, rate_share: float) -> Recipe:
         "evaluations": 4,
     }
     return changed(recipe, {"training": changes})
-
-
-def duration(steps: int | None, minutes: float | None) -> dict[str, Any]:
-    """The changes that --steps or --minutes make to a recipe's training table."""
-    if steps and minutes:
-        raise EdgeError("--steps and --minutes both say how long to train. Give one.")
-    return {"steps": steps, "minutes": minutes} if steps or minutes else {}
 
 
 def check_output(out: Path, source: str | None, overwrite: bool) -> None:

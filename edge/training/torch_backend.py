@@ -42,6 +42,9 @@ class TorchBackend(Backend):
         self._graph.replay()
         return self._output.cpu().numpy()
 
+    def gpu_memory(self) -> int | None:
+        return torch.cuda.max_memory_allocated() if self.device.type == "cuda" else None
+
     @torch.no_grad()
     def _forward(self) -> torch.Tensor:
         with (

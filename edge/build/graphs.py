@@ -1,0 +1,67 @@
+"""The quantization stage of a build."""
+
+import json
+from collections.abc import Callable
+from functools import cache
+
+from edge.build.cache import cache_path, code_digest
+from edge.build.models import Model
+from edge.bundle.target import Precision, Target
+from edge.bundle.trial import run_trial
+from edge.bundle.validation import Validation
+from edge.compress.calibration import CalibrationRecipe, CalibrationSet, choose_calibration
+from edge.compress.quantize import RANKING_TILES, Graph, Quantizer
+from edge.data.samples import Sample, identify
+from edge.files import write_whole
+from edge.metrics.budgets import Budgets
+from edge.metrics.tasks import TASKS
+from edge.progress import say
+from edge.runtime.backend import Runtime
+from edge.runtime.predictor import Predictor
+
+QUANTIZING_CODE = ("networks/*.py", "export/*.py", "compress/*.py", "build/foreign.py", "metrics/*.py", "data/*.py")
+
+
+def graph_maker(
+    model: Model,
+    target: Target,
+    runtime: Runtime,
+    recipe: CalibrationRecipe,
+    calibration: CalibrationSet,
+    tune: list[Sample],
+    validation: Validation,
+    budgets: Budgets,
+) -> Callable[[Precision], Graph]:
+    """Makes the model's graph in a precision, or takes it from the cache."""
+
+    def holds(graph: bytes) -> bool:
+        backend = runtime.load(runtime.compile(graph))
+        cases = validation.cases("tune", "Scoring INT8 on tune frames")
+        try:
+            trial = run_trial(TASKS[model.task], Predictor(backend, model.preprocessing, model.threshold), cases)
+        finally:
+            backend.close()
+        return trial.holds_quantization(budgets)
+
+    @cache
+    def quantizer() -> Quantizer:
+        return Quantizer(model.graph(), target, calibration, recipe)
+
+    settings = [part.model_dump() for part in (model.preprocessing, target, recipe, budgets.quantization)]
+    tiles = [(sample.identity().pixels, tile) for sample, tile, _ in calibration.choices]
+    inputs = model.digest, model.threshold, settings, tiles, identify(tune), runtime.name, runtime.device
+
+    def make(precision: Precision) -> Graph:
+        path = cache_path("graphs", precision, inputs, code_digest(*QUANTIZING_CODE), suffix=".onnx")
+        if (notes := path.with_suffix(".json")).exists() and path.exists():
+            say(f"Reusing the {precision.upper()} graph.")
+            return Graph(path.read_bytes(), json.loads(notes.read_bytes()))
+        say(f"Making the {precision.upper()} graph.")
+        graph = quantizer().graph(
+            precision, holds, lambda: choose_calibration(tune, model.preprocessing, RANKING_TILES)
+        )
+        write_whole(path, graph.onnx)
+        write_whole(notes, json.dumps(graph.float_layers))
+        return graph
+
+    return make

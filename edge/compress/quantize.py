@@ -1,0 +1,92 @@
+"""Makes a target's graphs from one FP32 graph, keeping in float the layers that INT8 cannot afford."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import onnx_ir as ir
+
+from edge.bundle.target import Precision, Target
+from edge.compress.calibration import CalibrationRecipe, CalibrationSet
+from edge.compress.scales import calibrate, unsuited_to_int8, weighted_layers
+from edge.errors import EdgeError
+from edge.export import lint
+from edge.export.graph import serialized
+from edge.export.half import fp32_nodes, to_half
+from edge.export.qdq import LayerScales, with_int8
+from edge.export.rewrites import rewritten
+from edge.progress import say, tracked
+from edge.runtime.onnx_runtime import cpu_session
+
+RANKING_TILES = 8
+
+
+@dataclass(frozen=True)
+class Graph:
+    onnx: bytes
+    float_layers: dict[str, str]  # the weighted layers above the graph's precision, and why
+
+
+class Quantizer:
+    def __init__(self, model: ir.Model, target: Target, frames: CalibrationSet, recipe: CalibrationRecipe) -> None:
+        self.model = rewritten(model, target.channel_multiple)
+        self.target, self.frames, self.recipe = target, frames, recipe
+        self.layers = [layer.name or "" for layer in weighted_layers(self.model)]
+
+    def graph(self, precision: Precision, holds: Callable[[bytes], bool], tune: Callable[[], CalibrationSet]) -> Graph:
+        """`holds` judges a graph on the tune frames; `tune` gives a few of their tiles."""
+        if precision == "int8":
+            return self._int8(holds, tune)
+        if precision == "fp16":
+            kept = {name: self._fp32_nodes[name] for name in self.layers if name in self._fp32_nodes}
+            return Graph(self._finished(self.model, half=True), kept)
+        return Graph(self._finished(self.model, half=False), {})
+
+    @cached_property
+    def _fp32_nodes(self) -> dict[str, str]:
+        return fp32_nodes(self.model, self.frames, self.recipe.fp32_layers)
+
+    def _int8(self, holds: Callable[[bytes], bool], tune: Callable[[], CalibrationSet]) -> Graph:
+        reasons = unsuited_to_int8(self.model, self.recipe, self.target)
+        if self.target.is_nvidia:
+            reasons |= {name: self._fp32_nodes[name] for name in self.layers if name in self._fp32_nodes}
+        wanted = set(self.layers) - set(reasons)
+        scales = calibrate(self.model, wanted, self.frames, self.recipe, self.target.weight_bits) if wanted else {}
+        reasons |= dict.fromkeys(sorted(wanted - set(scales)), "NNCF found no range for it")
+
+        def without(culprits: list[str]) -> Graph:
+            kept = {name: layer for name, layer in scales.items() if name not in culprits}
+            graph = self._finished(with_int8(self.model, kept, self.target.is_nvidia), half=self.target.is_nvidia)
+            return Graph(graph, reasons | dict.fromkeys(culprits, "INT8 here misses the budget on the tune frames"))
+
+        if holds((graph := without([])).onnx):
+            return graph
+        say("INT8 misses the budget on the tune frames. Looking for the layers responsible.")
+        suspects, count = self._by_harm(scales, tune()), 1
+        while count < len(suspects):
+            if holds((graph := without(suspects[:count])).onnx):
+                break
+            count += (count + 1) // 2
+        return graph
+
+    def _by_harm(self, scales: dict[str, LayerScales], tune: CalibrationSet) -> list[str]:
+        """Worst first, by how far the output moves when that layer alone is INT8."""
+        tiles, input_name = list(tune), self.model.graph.inputs[0].name
+
+        def outputs(model: ir.Model) -> np.ndarray:
+            session = cpu_session(serialized(model), fuse_int8=False)
+            return np.stack([session.run(None, {input_name: tile})[0] for tile in tiles])
+
+        exact = outputs(self.model)
+        harm = {
+            name: np.square(outputs(with_int8(self.model, {name: scales[name]}, self.target.is_nvidia)) - exact).sum()
+            for name in tracked(list(scales), "Ranking layers")
+        }
+        return sorted(harm, key=lambda name: -np.nan_to_num(harm[name], nan=np.inf))
+
+    def _finished(self, model: ir.Model, half: bool) -> bytes:
+        model = to_half(model, self._fp32_nodes) if half else model
+        if self.target.is_nvidia and (faults := lint.faults(model)):
+            raise EdgeError(f"TensorRT cannot run this graph: {'; '.join(faults[:3])}. Use another target.")
+        return serialized(model)

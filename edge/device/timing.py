@@ -1,0 +1,63 @@
+"""Times an engine."""
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from edge.progress import progress
+from edge.runtime.predictor import Predictor
+from edge.settings import Settings
+
+LEAST_RUNS = 5
+WARM_UP_SECONDS = 0.5  # at most; a GPU's clocks rise under load
+REPORTED_SECONDS = 60.0  # of a soak; by then the board is as hot as it gets
+
+
+class Timing(Settings):
+    p50_ms: float
+    p99_ms: float
+    fps: float  # runs over the time that they took
+    runs: int
+
+
+class Speed(Settings):
+    forward: Timing  # one engine-sized input, with the copies to and from a GPU
+    end_to_end: Timing  # from an array to detections
+    frame_size: tuple[int, int]
+
+
+def time_calls(call: Callable[[], object], seconds: float) -> Timing:
+    """After a warm-up; of a long run, only the last minute."""
+    warm = time.perf_counter() + min(seconds / 4, WARM_UP_SECONDS)
+    call()
+    while time.perf_counter() < warm:
+        call()
+    runs: deque[tuple[float, float]] = deque()
+    with progress("Timing") as update:
+        first = ended = time.perf_counter()
+        while ended - first < seconds or len(runs) < LEAST_RUNS:
+            started = time.perf_counter()
+            call()
+            runs.append((started, (ended := time.perf_counter()) - started))
+            while runs[0][0] < ended - REPORTED_SECONDS and len(runs) > LEAST_RUNS:
+                runs.popleft()
+            update((ended - first) / seconds, "")
+    durations = np.array(runs)[:, 1]
+    p50, p99 = 1000 * np.percentile(durations, (50, 99))
+    return Timing(p50_ms=p50, p99_ms=p99, fps=1 / durations.mean(), runs=len(runs))
+
+
+def time_frames(predictor: Predictor, frames: Sequence[np.ndarray], seconds: float) -> Timing:
+    cycle = itertools.cycle(frames)
+    return time_calls(lambda: predictor.result(predictor.probability(next(cycle))), seconds)
+
+
+def measure_speed(predictor: Predictor, frames: Sequence[np.ndarray], seconds: float) -> Speed:
+    """The frames run last, for `seconds`, so that a soak ends on them."""
+    predictor.probability(frames[0])  # leaves real pixels in the input
+    forward = time_calls(predictor.backend.infer, min(seconds / 2, 5))
+    end_to_end = time_frames(predictor, frames, seconds)
+    return Speed(forward=forward, end_to_end=end_to_end, frame_size=(frames[0].shape[1], frames[0].shape[0]))

@@ -1,0 +1,84 @@
+"""S-measure, E-measure, F-measure and MAE, for camouflaged objects. Predictions are never stretched."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from edge.metrics.budgets import Budgets, DriftBudget
+from edge.metrics.task import Check, Comparison, FrameScore, Task, ratio
+
+EPSILON = np.spacing(1)
+BETA_SQUARED = 0.3
+
+
+class Camouflage(Task):
+    labels: ClassVar = {"s_measure": "S-measure", "e_measure": "E-measure", "f_measure": "F-measure", "mae": "MAE"}
+    unit, decimals = "frames", 4
+
+    def score(self, probability: np.ndarray, truth: np.ndarray, threshold: float) -> FrameScore:
+        prediction = probability.astype(np.float64).clip(0, 1)
+        levels = (prediction * 255).astype(np.uint8)
+        # At each of 256 thresholds: the pixels called object, among the object's and among the background's.
+        hits, false = (np.bincount(levels[side], minlength=256)[::-1].cumsum() for side in (truth, ~truth))
+        measures = [_structure(prediction, truth), _alignment(hits, false), _f_measure(hits, false)]
+        return FrameScore(np.array([1, *measures, np.abs(prediction - truth).mean()]))
+
+    def metrics(self, counts: np.ndarray) -> dict[str, np.ndarray]:
+        return dict(zip(self.labels, counts[1:] / counts[0], strict=True)) | {"frames": counts[0].astype(int)}
+
+    def compact(self, probability: np.ndarray, threshold: float) -> np.ndarray:
+        return probability
+
+    def drift(self, pair: Comparison, budget: DriftBudget, is_labelled: bool) -> list[Check]:
+        falls = [pair.fall(name, getattr(budget, name)) for name in ("s_measure", "e_measure", "f_measure")]
+        return [*falls, pair.rise("mae", budget.mae)]
+
+    def floor(self, summary: dict[str, float], budgets: Budgets) -> Check:
+        value, limit = summary["s_measure"], budgets.min_s_measure
+        return Check(name="min_s_measure", label="S-measure", value=value, limit=limit, is_floor=True)
+
+
+def _f_measure(hits: np.ndarray, false: np.ndarray) -> float:
+    """The mean over thresholds."""
+    precision, recall = ratio(hits, hits + false), ratio(hits, hits[-1])
+    return float(ratio((1 + BETA_SQUARED) * precision * recall, BETA_SQUARED * precision + recall).mean())
+
+
+def _alignment(hits: np.ndarray, false: np.ndarray) -> float:
+    """Fan et al.'s enhanced alignment, as the mean over thresholds. Two binary maps have four kinds of pixel."""
+    objects, background = hits[-1], false[-1]
+    pixels = objects + background
+    if not objects or not background:
+        total = hits if objects else background - false
+    else:
+        total = 0
+        kinds = {(1, 1): hits, (1, 0): false, (0, 1): objects - hits, (0, 0): background - false}
+        for (said, true), count in kinds.items():
+            a, b = said - (hits + false) / pixels, true - objects / pixels
+            total = total + count * (2 * a * b / (a * a + b * b + EPSILON) + 1) ** 2 / 4
+    return float(np.mean(total / (pixels - 1)))
+
+
+def _structure(prediction: np.ndarray, truth: np.ndarray) -> float:
+    """Fan et al.'s structure measure: half object-aware, half region-aware."""
+    share = truth.mean()
+    if share in (0, 1):
+        return float(1 - np.abs(prediction - truth).mean())
+    objects = share * _evenness(prediction[truth]) + (1 - share) * _evenness(1 - prediction[~truth])
+    row, column = (int(np.round(axis.mean())) + 1 for axis in truth.nonzero())
+    quadrants = [(r, c) for r in (slice(row), slice(row, None)) for c in (slice(column), slice(column, None))]
+    regions = sum(truth[q].size * _similarity(prediction[q], truth[q]) for q in quadrants if truth[q].size)
+    return max(0.0, float(objects + regions / truth.size) / 2)
+
+
+def _evenness(values: np.ndarray) -> float:
+    spread = values.std(ddof=1) if values.size > 1 else 0
+    return float(2 * values.mean() / (values.mean() ** 2 + 1 + spread + EPSILON))
+
+
+def _similarity(prediction: np.ndarray, truth: np.ndarray) -> float:
+    x, y = prediction.mean(), truth.mean()
+    dx, dy, freedom = prediction - x, truth - y, max(truth.size - 1, 1)
+    shared = 4 * x * y * (dx * dy).sum() / freedom
+    apart = (x * x + y * y) * (dx * dx + dy * dy).sum() / freedom
+    return float(shared / (apart + EPSILON) if shared else apart == 0)

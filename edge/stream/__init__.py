@@ -1,0 +1,1 @@
+"""Running a bundle over files, videos and cameras."""
