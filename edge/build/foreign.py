@@ -144,11 +144,10 @@ def _read(path: Path) -> onnx.ModelProto:
         raise EdgeError(f"{path} is truncated or not an ONNX model ({error}). Export it again.") from None
     if _opset(proto) < OLDEST_OPSET:
         raise EdgeError(f"{path} has opset {_opset(proto)}. Export it with {OLDEST_OPSET} or later.")
-    if custom := {f"{n.domain}.{n.op_type}" for n in proto.graph.node if not onnx.defs.has(n.op_type, n.domain)}:
-        if custom := custom - {f"{function.domain}.{function.name}" for function in proto.functions}:
-            raise EdgeError(
-                f"{path} uses {', '.join(sorted(custom))}, which no target runs. Export standard operators."
-            )
+    unknown = {(node.domain, node.op_type) for node in proto.graph.node if not onnx.defs.has(node.op_type, node.domain)}
+    if unknown := unknown - {(function.domain, function.name) for function in proto.functions}:
+        names = ", ".join(sorted(f"{domain}::{operator}" for domain, operator in unknown))
+        raise EdgeError(f"{path} uses {names}, which no target runs. Export it with standard operators.")
     return proto
 
 

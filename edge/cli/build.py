@@ -104,9 +104,7 @@ def _finish(report: "Report", folder: Path, strict: bool, json: bool) -> None:
     tell = say if json else lambda line: print(line, flush=True)
     tell(f"Report: {folder / 'report.html'}")
     if report.status == "simulated":
-        tell(
-            f"To finish, run `edge deploy {shlex.quote(str(folder))} HOST`, or copy it over and run `edge verify` there."
-        )
+        tell(f"To finish, run `edge deploy {shlex.quote(str(folder))} HOST`, or copy it and run `edge verify` there.")
     if report.status == "failed":
         raise Exit(GateFailed.exit_code)
     if strict and (report.status, report.evidence) != ("verified", "sufficient"):

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from edge.bundle.target import Target
 from edge.compress.calibration import CalibrationRecipe, CalibrationSet
-from edge.export.graph import bias, constant, operand, weights
+from edge.export.graph import constant, operand, weights
 from edge.export.qdq import LayerScales, output_axis
 
 WEIGHTED = ("Conv", "ConvTranspose", "MatMul", "Gemm")
@@ -42,7 +42,7 @@ def unsuited_to_int8(model: ir.Model, recipe: CalibrationRecipe, target: Target)
 def calibrate(
     model: ir.Model, layers: set[str], frames: CalibrationSet, recipe: CalibrationRecipe, weight_bits: int
 ) -> dict[str, LayerScales]:
-    """NNCF measures ranges and corrects biases. Its own placement is not kept: it is wrong for TensorRT."""
+    """NNCF measures the ranges. Its own placement is not kept: it is wrong for TensorRT."""
     import nncf
     from nncf.quantization.advanced_parameters import AdvancedQuantizationParameters, OverflowFix
     from nncf.quantization.range_estimator import RangeEstimatorParametersSet as Ranges
@@ -50,6 +50,7 @@ def calibrate(
     nncf.set_log_level(logging.ERROR)
     advanced = AdvancedQuantizationParameters(
         overflow_fix=OverflowFix.ENABLE if weight_bits == 7 else OverflowFix.DISABLE,
+        disable_bias_correction=True,  # it fits the mean background, and moved targets' edges more than it mended
         activations_range_estimator_params=Ranges.MINMAX if recipe.ranges == "extremes" else Ranges.MEAN_QUANTILE,
     )
     input_name = model.graph.inputs[0].name
@@ -75,5 +76,4 @@ def _scales_of(layer: ir.Node) -> LayerScales | None:
         input_scale=float(weights(source, 1).max()),  # a depthwise layer has one for each channel
         input_is_unsigned=weights(source, 2).dtype == np.uint8,
         weight_scales=np.broadcast_to(np.abs(weights(kernel, 1)).ravel(), channels).astype(np.float32),
-        bias=bias(layer),
     )

@@ -93,7 +93,7 @@ def _peaks(model: ir.Model, frames: Iterable[np.ndarray]) -> dict[str | None, fl
     """The largest magnitude that each computed tensor reaches."""
     graph = (probe := model.clone()).graph
     values = [v for node in graph if node.op_type not in ONLY_MOVES for v in node.outputs if v.dtype == FLOAT]
-    values += graph.inputs
+    values += list(graph.inputs)
     graph.outputs.extend([add_peak(graph, value) for value in values])
     session = cpu_session(serialized(tidied(probe)))
     peaks = np.max([session.run(None, {graph.inputs[0].name: frame})[1:] for frame in frames], axis=0)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from edge.export.graph import add_constant, add_node, operand, set_constant, tidied, weights
+from edge.export.graph import add_constant, add_node, operand, tidied, weights
 from edge.export.half import FLOAT, SMALLEST_HALF
 
 
@@ -14,7 +14,6 @@ class LayerScales:
     input_scale: float
     input_is_unsigned: bool
     weight_scales: np.ndarray  # one for each output channel
-    bias: np.ndarray | None  # corrected for the weights' rounding
 
 
 def output_axis(layer: ir.Node) -> int:
@@ -46,14 +45,12 @@ def with_int8(model: ir.Model, layers: dict[str, LayerScales], for_tensorrt: boo
     for node in [node for node in graph if node.name in layers]:
         scales, source = layers[node.name or ""], operand(node, 0)
         pool = source.producer()
-        if pool and pool.op_type == "MaxPool" and scales.input_is_unsigned and not for_tensorrt:
+        is_pooled = pool and pool.op_type == "MaxPool" and all(reader.name in layers for reader in source.consumers())
+        if pool and is_pooled and scales.input_is_unsigned and not for_tensorrt and source not in quantized:
             # Pooling keeps the peak and commutes with rounding: the layer before it can then write INT8.
-            if all(reader.name in layers for reader in source.consumers()) and source not in quantized:
-                pool.replace_input_with(0, quantize(operand(pool, 0), scales))
+            pool.replace_input_with(0, quantize(operand(pool, 0), scales))
         node.replace_input_with(0, quantize(source, scales))
         _quantize_weights(node, _as_half(scales.weight_scales) if for_tensorrt else scales.weight_scales)
-        if scales.bias is not None:
-            set_constant(node, 2, scales.bias)
     return tidied(model)
 
 

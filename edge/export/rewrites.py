@@ -6,7 +6,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from edge.export.graph import add_constant, bias, constant, only_reader, operand, set_constant, tidied, weights
+from edge.export.graph import bias, constant, only_reader, operand, set_constant, tidied, weights
 
 
 def rewritten(model: ir.Model, channel_multiple: int) -> ir.Model:
@@ -35,7 +35,7 @@ def _shuffle_whole_pixels(shuffle: ir.Node) -> None:
 
 
 def _merge_heads(features: ir.Value, lanes: int) -> None:
-    """Two branches of convolution, ReLU and 1x1 convolution become one, if they fit the same vector lanes."""
+    """Two branches of convolution, ReLU and 1x1 convolution share their first, if they fit the same vector lanes."""
     branches = [branch for node in features.consumers() if (branch := _head(node))]
     for first, second in itertools.combinations(branches, 2):
         kernels = [weights(branch[0]) for branch in (first, second)]
@@ -49,34 +49,22 @@ def _merge_heads(features: ir.Value, lanes: int) -> None:
 def _head(conv: ir.Node) -> tuple[ir.Node, ir.Node, ir.Node] | None:
     relu = only_reader(conv, "Relu") if _keeps_size(conv) else None
     last = relu and only_reader(relu, "Conv")
-    if not relu or not last or not _keeps_size(last) or weights(last).shape[2] != 1:
-        return None
-    return None if last.outputs[0].is_graph_output() else (conv, relu, last)
+    return (conv, relu, last) if relu and last and _keeps_size(last) and weights(last).shape[2] == 1 else None
 
 
 def _merge(kept: tuple[ir.Node, ...], gone: tuple[ir.Node, ...], side: int) -> None:
     (conv, relu, last), (other_conv, _, other_last) = kept, gone
-    graph, top, bottom = conv.graph, weights(last), weights(other_last)
-    assert graph is not None
-    margins = [(weights(node), (side - weights(node).shape[2]) // 2) for node in (conv, other_conv)]
-    set_constant(conv, 1, np.concatenate([np.pad(w, [(0, 0), (0, 0), (m, m), (m, m)]) for w, m in margins]))
+    kernels = [weights(conv), weights(other_conv)]
+    padded = [np.pad(kernel, [(0, 0)] * 2 + [((side - kernel.shape[2]) // 2,) * 2] * 2) for kernel in kernels]
+    set_constant(conv, 1, np.concatenate(padded))
+    set_constant(conv, 2, np.concatenate([weights(conv, 2), weights(other_conv, 2)]))
     conv.attributes["kernel_shape"] = ir.AttrInt64s("kernel_shape", [side] * 2)
     conv.attributes["pads"] = ir.AttrInt64s("pads", [side // 2] * 4)
-    diagonal = np.zeros((len(top) + len(bottom), top.shape[1] + bottom.shape[1], 1, 1), top.dtype)
-    diagonal[: len(top), : top.shape[1]], diagonal[len(top) :, top.shape[1] :] = top, bottom
-    set_constant(last, 1, diagonal)
-    for node, other in ((conv, other_conv), (last, other_last)):
-        set_constant(node, 2, np.concatenate([weights(node, 2), weights(other, 2)]))
-
-    readers = [list(node.outputs[0].uses()) for node in (last, other_last)]
-    sizes = add_constant(graph, f"{last.name}/sizes", np.array([len(top), len(bottom)], np.int64))
-    split = ir.node("Split", [last.outputs[0], sizes], {"axis": 1}, num_outputs=2, name=f"{last.name}/Split")
-    graph.append(split)
-    for part, uses in zip(split.outputs, readers, strict=True):
-        for reader, index in uses:
-            reader.replace_input_with(index, part)
-    for node in (conv, relu, last):
-        node.outputs[0].shape = None
+    conv.outputs[0].shape = relu.outputs[0].shape = None
+    # Each last layer reads all the channels and ignores the other's, which is faster than splitting them.
+    for node, ignored in ((last, (0, len(kernels[1]))), (other_last, (len(kernels[0]), 0))):
+        set_constant(node, 1, np.pad(weights(node), [(0, 0), ignored, (0, 0), (0, 0)]))
+        node.replace_input_with(0, relu.outputs[0])
 
 
 def _is_plain(node: ir.Node) -> bool:

@@ -24,7 +24,8 @@ class Gpu(NamedTuple):
     cuda: str
 
     def __str__(self) -> str:
-        return f"{self.name} (SM {self.compute_capability} x {self.multiprocessors}, {self.memory_gb} GB, CUDA {self.cuda})"
+        size = f"{self.multiprocessors} multiprocessors, {self.memory_gb} GB"
+        return f"{self.name} (SM {self.compute_capability}, {size}, CUDA {self.cuda})"
 
 
 def call(function: str, *arguments: Any) -> Any:

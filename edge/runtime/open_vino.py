@@ -18,7 +18,7 @@ PRECISION_NAMES = {"u8": "int8", "i8": "int8", "f32": "fp32", "f16": "fp16"}
 
 class OpenVino(Runtime):
     def __init__(self) -> None:
-        self.name, self.device = f"OpenVINO {openvino.get_version()}, float layers in FP32", processor_name()
+        self.name, self.device = f"OpenVINO {openvino.get_version().rsplit('-', 2)[0]}, FP32 floats", processor_name()
         self._core = openvino.Core()
 
     def compile(self, graph: bytes, cache: Path | None = None) -> bytes:

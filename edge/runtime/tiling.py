@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import product
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import cv2
@@ -44,7 +44,7 @@ def _stretches(length: int, size: int) -> list[Stretch]:
     overlap = min(OVERLAP, size // 2)
     count = -(-(length - overlap) // (size - overlap))
     starts = [index * (length - size) // (count - 1) for index in range(count)]
-    seams = [0, *((left + size + right) // 2 for left, right in zip(starts, starts[1:], strict=False)), length]
+    seams = [0, *((left + size + right) // 2 for left, right in pairwise(starts)), length]
     return [
         Stretch(slice(start, start + size), (0, 0), slice(first - start, last - start), slice(first, last))
         for start, first, last in zip(starts, seams, seams[1:], strict=False)

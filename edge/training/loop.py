@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import cv2
 import torch
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
@@ -82,6 +83,7 @@ class _Trainer:
             self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False)
         if self.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
+            cv2.setNumThreads(0)  # its thread pool would not survive the fork into loading processes
             if self.settings.compile:
                 self.objective.compile(mode="reduce-overhead", dynamic=False)
 

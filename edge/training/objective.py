@@ -6,8 +6,6 @@ from torch import Tensor, nn
 from edge.networks.base import Network
 from edge.training.recipe import Recipe
 
-ROUNDING_LEVELS = 80  # coarser than signed INT8's 127, since calibration sees larger peaks than one batch
-
 
 class Objective(nn.Module):
     def __init__(self, network: Network, recipe: Recipe, parent: Network | None) -> None:
@@ -15,10 +13,12 @@ class Objective(nn.Module):
         self.network = network.train()
         self.parent = parent.eval().requires_grad_(False) if parent else None
         self.threshold, self.distillation = recipe.threshold, recipe.training.distillation
-        if recipe.training.quantization_aware:
-            for module in network.modules():
-                if isinstance(module, nn.ReLU):
-                    module.register_forward_hook(_rounded_as_int8)
+        # Where bfloat16 is emulated it is slower than FP32.
+        self.has_bfloat16 = (
+            torch.cuda.is_bf16_supported(including_emulation=False)
+            if torch.cuda.is_available()
+            else torch.cpu._is_avx512_bf16_supported()
+        )
 
     def forward(self, frames: Tensor, truth: Tensor, is_labelled: Tensor) -> Tensor:
         with torch.autocast(frames.device.type, torch.bfloat16, enabled=self.has_bfloat16):
@@ -31,23 +31,3 @@ class Objective(nn.Module):
         # Relative to the targets' size, or the empty background would drown it.
         disagreement = (predicted - taught).square().sum() / (predicted.square().sum() + taught.square().sum() + 1)
         return self.network.loss(logits, truth) + self.distillation * disagreement
-
-    has_bfloat16 = (
-        torch.cuda.is_bf16_supported(including_emulation=False)
-        if torch.cuda.is_available()
-        else torch.cpu._is_avx512_bf16_supported()
-    )
-
-
-def _rounded_as_int8(module: nn.Module, _inputs: object, activations: Tensor) -> Tensor:
-    """Rounds every other frame's activations, so that the weights suit INT8 and float alike.
-
-    The step follows the peak, gradient included, which teaches the network to keep its peaks low.
-    """
-    if not module.training:
-        return activations
-    step = activations.amax().float().clamp(min=1e-3) / ROUNDING_LEVELS
-    levels = (activations / step).detach()
-    is_rounded = torch.arange(len(activations), device=activations.device) % 2
-    error = (levels.round() - levels) * is_rounded.view(-1, *[1] * (activations.ndim - 1))
-    return activations + (error * step).to(activations.dtype)

@@ -49,7 +49,6 @@ class Training(Settings):
     clip: PositiveFloat = 0.5
     ema: Share = 0.999
     distillation: NonNegativeFloat = 0.5  # weight of agreeing with the parent, when there is one
-    quantization_aware: bool = False
     compile: bool = False  # torch.compile on CUDA: minutes to start, then faster steps
     evaluations: PositiveInt = 4  # on the tune frames; the best one is kept
     seed: int = Field(42, ge=0)
