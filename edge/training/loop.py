@@ -85,6 +85,9 @@ class _Trainer:
             torch.backends.cudnn.benchmark = True
             cv2.setNumThreads(0)  # its thread pool would not survive the fork into loading processes
             if self.settings.compile:
+                from torch._inductor import config
+
+                config.triton.mix_order_reduction = False  # torch 2.11 fails an assertion in this fusion
                 self.objective.compile(mode="reduce-overhead", dynamic=False)
 
     def run(self, resume_file: Path) -> None:
