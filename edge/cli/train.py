@@ -17,6 +17,7 @@ def train(
     data: options.Data = None,
     model: Annotated[str | None, Option(help="A recipe's name or file.")] = None,
     source: Annotated[str | None, Option("--from", help="A checkpoint or state dict to start from.")] = None,
+    backbone: Annotated[Path | None, Option(help="For FMNet: MambaVision weights to start from.")] = None,
     steps: options.Steps = None,
     minutes: options.Minutes = None,
     seed: Annotated[int | None, Option(min=0, help="Replaces the recipe's seed.")] = None,
@@ -35,6 +36,8 @@ def train(
     training = options.duration(steps, minutes) | ({} if seed is None else {"seed": seed})
     changes = {"training": training, "preprocessing": options.sensor_settings(window, polarity)}
     checkpoint = start.starting_point(model, source, changes)
+    if backbone:
+        start.load_backbone(checkpoint, backbone)
     loop.train(checkpoint, load_datasets(data), out, half=half)
     say(f"Wrote {out}.")
 

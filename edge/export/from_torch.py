@@ -1,6 +1,7 @@
 """Turns a network into a static-shape FP32 ONNX graph."""
 
 import io
+import logging
 import warnings
 
 import onnx
@@ -9,10 +10,12 @@ import onnxscript.optimizer
 import torch
 from torch import Tensor, nn
 
+from edge.export.graph import constant
 from edge.networks.base import Network
 
 OPSET = 19  # the first with FP16 scales in Q/DQ; TensorRT 10.3 reads up to 20
 INPUT_NAME, OUTPUT_NAME = "frame", "probability"
+logging.getLogger("onnxscript").setLevel(logging.ERROR)  # it warns of each node that it leaves as it is
 
 
 class _Predictor(nn.Module):
@@ -46,5 +49,13 @@ def export(network: Network, shape: tuple[int, int, int]) -> ir.Model:
 
 def simplified(model: ir.Model) -> ir.Model:
     """Folds constants, drops dead nodes and fills in every shape and type."""
-    onnxscript.optimizer.optimize(model, input_size_limit=1 << 24, output_size_limit=1 << 22)
+    onnxscript.optimizer.fold_constants(  # by itself it leaves the filled tensors from which pads are computed
+        model, onnx_shape_inference=True, should_fold=lambda node: True if _is_small_fill(node) else None
+    )
+    onnxscript.optimizer.optimize(model, input_size_limit=1 << 24, output_size_limit=1 << 24)
     return model
+
+
+def _is_small_fill(node: ir.Node) -> bool:
+    shape = constant(node.inputs[0]) if node.op_type == "ConstantOfShape" else None
+    return shape is not None and shape.prod() <= 1 << 20

@@ -44,3 +44,8 @@ def outputs_of(*layers: nn.Module, offset: int = 0) -> list[Span]:
 def inputs_of(layer: nn.Module, offset: int = 0) -> list[Span]:
     """The input channels of a convolution or linear layer, or of a sequence that starts with one."""
     return [Span(next(layer.parameters()), 1, offset)]
+
+
+def check_width_names(widths: dict[str, int], expected: set[str]) -> None:
+    if odd := expected ^ widths.keys():
+        raise ValueError(f"missing or unknown widths: {', '.join(sorted(odd))}")

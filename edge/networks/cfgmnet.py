@@ -2,11 +2,12 @@
 
 from typing import Literal
 
+import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeInt, model_validator
 from torch import Tensor, nn
 
-from edge.networks.base import Network, Span, WidthGroups, inputs_of, outputs_of
+from edge.networks.base import Network, Span, WidthGroups, check_width_names, inputs_of, outputs_of
 from edge.networks.cfgmnet_blocks import (
     ContrastGate,
     CrossFrequencyMamba,
@@ -47,8 +48,7 @@ class CFGMNetSpec(Settings):
 
     @model_validator(mode="after")
     def _has_every_width(self) -> "CFGMNetSpec":
-        if odd := WIDTH_NAMES ^ self.widths.keys():
-            raise ValueError(f"missing or unknown widths: {', '.join(sorted(odd))}")
+        check_width_names(self.widths, WIDTH_NAMES)
         for name, width in self.widths.items():
             if width == 0 and not name.endswith(("attention", "squeeze")):
                 raise ValueError(f"width {name} must be at least 1")
@@ -114,8 +114,11 @@ class CFGMNet(Network):
         return [head(features) for head in self.heads.values()] + auxiliary
 
     def probability(self, logits: list[Tensor]) -> Tensor:
-        mask = logits[0].float().sigmoid()
-        return mask * logits[1].float().sigmoid() if self.spec.decoupled_head else mask  # eq. 3
+        if not self.spec.decoupled_head:
+            return logits[0].float().sigmoid()
+        # One sigmoid over both, or OpenVINO fuses each into its one-channel convolution and wastes the other lanes.
+        mask, presence = torch.cat(logits[:2], 2).float().sigmoid().split(int(logits[0].shape[2]), 2)
+        return mask * presence  # eq. 3
 
     def loss(self, logits: list[Tensor], truth: Tensor) -> Tensor:
         return self.spec.loss(logits[: len(self.heads)], logits[len(self.heads) :], truth)

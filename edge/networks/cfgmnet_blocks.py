@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from edge.networks.base import Span, WidthGroups, inputs_of, outputs_of
 from edge.networks.joining_conv import JoiningConv
-from edge.networks.layers import ConvNorm, upsample
+from edge.networks.layers import ConvNorm, never_fp16, upsample
 from edge.networks.mixer import MambaMixer
 
 
@@ -42,6 +42,7 @@ class CrossFrequencyMamba(nn.Module):
         self.project = ConvNorm(fuse, width, 1)
         self.alpha, self.beta = _residual_scale(), _residual_scale()
 
+    @never_fp16  # a batch norm follows the mixer, so nothing in training bounds its scale
     def forward(self, features: Tensor) -> Tensor:
         low = F.avg_pool2d(features, 3, 1, 1)
         mixed = self.mixer(self.norm(low.flatten(2).transpose(1, 2)))  # row-major tokens

@@ -1,5 +1,10 @@
 """The networks that a recipe or a checkpoint can name."""
 
-from edge.networks.cfgmnet import CFGMNetSpec
+from typing import Annotated
 
-NetworkSpec = CFGMNetSpec
+from pydantic import Field
+
+from edge.networks.cfgmnet import CFGMNetSpec
+from edge.networks.fmnet import FMNetSpec
+
+NetworkSpec = Annotated[CFGMNetSpec | FMNetSpec, Field(discriminator="kind")]

@@ -1,5 +1,6 @@
 """One .safetensors file holding a network's weights, its recipe and where it came from."""
 
+import argparse
 import hashlib
 import json
 import pickle
@@ -62,7 +63,7 @@ class Checkpoint:
             raise EdgeError(f"{path} was written by a newer release of edge. Upgrade edge.")
         checkpoint = cls.untrained(validate(Recipe, header["recipe"], path))
         checkpoint.provenance = validate(Provenance, header["provenance"], path)
-        _load_weights(checkpoint.network, weights, path)
+        load_weights(checkpoint.network, weights, path)
         checkpoint.network.eval()
         return checkpoint
 
@@ -93,16 +94,16 @@ def is_bare_weights(name: str) -> bool:
     return path.suffix in STATE_DICT_SUFFIXES or "edge" not in _read_safetensors(path)[1]
 
 
-def load_state_dict(module: torch.nn.Module, path: Path) -> None:
-    """Weights under our parameter names, from a safetensors or PyTorch file. Nothing is unpickled."""
+def read_state_dict(path: Path) -> dict[str, torch.Tensor]:
+    """From a safetensors or PyTorch file. Nothing but tensors is unpickled."""
     if path.suffix == SUFFIX:
-        return _load_weights(module, _read_safetensors(path)[0], path)
+        return _read_safetensors(path)[0]
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
-        weights = {key.removeprefix("module."): value for key, value in content.get("state_dict", content).items()}
+        with torch.serialization.safe_globals([argparse.Namespace]):  # timm's checkpoints carry their options
+            content = torch.load(path, map_location="cpu", weights_only=True)
+        return {key.removeprefix("module."): value for key, value in content.get("state_dict", content).items()}
     except (pickle.UnpicklingError, RuntimeError, EOFError, AttributeError):
         raise EdgeError(f"{path} is not a plain state dict. Save it with torch.save(model.state_dict()).") from None
-    return _load_weights(module, weights, path)
 
 
 def _read_safetensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
@@ -113,7 +114,7 @@ def _read_safetensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, st
         raise EdgeError(f"{path} is truncated or not a .safetensors checkpoint. Copy or train it again.") from None
 
 
-def _load_weights(module: torch.nn.Module, weights: dict[str, torch.Tensor], path: Path) -> None:
+def load_weights(module: torch.nn.Module, weights: dict[str, torch.Tensor], path: Path) -> None:
     try:
         module.load_state_dict(weights)
     except RuntimeError as error:

@@ -5,8 +5,9 @@ from typing import Any
 
 from edge import catalog
 from edge.errors import EdgeError
+from edge.networks.fmnet import FMNet
 from edge.settings import changed
-from edge.training.checkpoint import SUFFIX, Checkpoint, is_bare_weights, load_state_dict
+from edge.training.checkpoint import SUFFIX, Checkpoint, is_bare_weights, load_weights, read_state_dict
 from edge.training.recipe import Recipe
 from edge.training.torch_backend import best_device
 
@@ -24,10 +25,18 @@ def starting_point(model: str | None, source: str | None, changes: dict[str, Any
     recipe = earlier.recipe if earlier and not model else catalog.load(Recipe, "models", model or STATE_DICT_RECIPE)
     start = Checkpoint.untrained(changed(recipe if model else for_fine_tuning(recipe, FINE_TUNING_RATE), changes))
     if source:
-        load_state_dict(start.network, catalog.find("models", source, SUFFIX))
+        path = catalog.find("models", source, SUFFIX)
+        load_weights(start.network, read_state_dict(path), path)
     if earlier:
         start.provenance = earlier.provenance
     return start
+
+
+def load_backbone(start: Checkpoint, path: Path) -> None:
+    if not isinstance(start.network, FMNet):
+        raise EdgeError("Only FMNet has a backbone to load. Leave --backbone out.")
+    backbone = start.network.backbone
+    load_weights(backbone, backbone.from_mambavision(read_state_dict(path)), path)
 
 
 def for_fine_tuning(recipe: Recipe, rate_share: float) -> Recipe:
