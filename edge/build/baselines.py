@@ -41,7 +41,7 @@ def write_validation(
         write_whole(path, pack(probability).tobytes())
         return probability
 
-    frames = []
+    frames: list[ValidationFrame] = []
     for role, sample in tracked([(role, s) for role, group in samples.items() for s in group], "Running FP32"):
         frame, truth = sample.read()
         frames.append(ValidationFrame(name=sample.name, role=role, file=f"validation/{role}{len(frames)}.npz"))

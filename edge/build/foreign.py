@@ -131,9 +131,11 @@ class ForeignModel(Model):
         is_logits = self._options.output != "probabilities" and not ends_squashed
         value = then("Reshape", [1, classes, *shape[-2:]])
         if classes == 2:  # background, then target
-            value = then("Conv", np.float32([-1 if is_logits else 0, 1]).reshape(1, 2, 1, 1))
+            value = then("Conv", np.array([-1 if is_logits else 0, 1], np.float32).reshape(1, 2, 1, 1))
         if tuple(shape[-2:]) != (size_wanted := self.preprocessing.shape[1:]):
-            value = then("Resize", np.float32([]), np.float32([]), [1, 1, *size_wanted], mode="linear")
+            value = then(
+                "Resize", np.zeros(0, np.float32), np.zeros(0, np.float32), [1, 1, *size_wanted], mode="linear"
+            )
         return then("Sigmoid") if is_logits else value
 
 

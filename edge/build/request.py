@@ -20,7 +20,7 @@ class BuildRequest(Settings):
     reference: str | None = None
     data: tuple[Path, ...] = ()
     unlabelled: tuple[Path, ...] = ()
-    keep: float | None = Field(None, gt=0, le=1)
+    keep: float | None = Field(default=None, gt=0, le=1)
     precision: Literal["auto"] | Precision = "auto"
     threshold: float | None = None
     calibration: str = "default"

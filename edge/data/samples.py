@@ -36,7 +36,7 @@ class Sample:
         if not self._identity:
             frame, _ = self.read()
             size = frame.shape[1], frame.shape[0]
-            self._identity.append(Identity(pixel_digest(frame), self.mask and file_digest(self.mask), size))
+            self._identity.append(Identity(pixel_digest(frame), file_digest(self.mask) if self.mask else None, size))
         return self._identity[0]
 
 

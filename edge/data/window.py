@@ -5,8 +5,10 @@ import numpy as np
 
 DARKEST, KNEE, BRIGHTEST = 15.0, 235.0, 270.0  # levels
 LEAST_SCENE_SPAN, MOST_SCENE_SPAN = 60.0, 170.0  # levels between the scene's dark and bright ends
-LEAST_NOISE, MOST_NOISE = 0.8, 2.5  # levels, as a standard deviation
+LEAST_NOISE, MOST_NOISE = 0.5, 2.5  # levels, as a standard deviation
 SCENE_LEVEL = 110.0
+FULL_SCALES = (1023, 4095, 16383, 65520, 65532, 65535)
+LARGEST_TARGET, GLINT_HALO = 81, 15  # pixels: an area, and a width
 SAMPLES = 4096  # pixels that the statistics look at
 
 
@@ -33,42 +35,51 @@ def without_gaps(frame: np.ndarray) -> np.ndarray:
 
 
 def fixed_window(frame: np.ndarray, low: float, high: float) -> np.ndarray:
-    return _eased((frame.astype(np.float32) - np.float32(low)) * np.float32(255 / (high - low)), 0, 255)
+    return _eased((frame.astype(np.float32) - np.float32(low)) * np.float32(255 / (high - low)), 255)
 
 
 def found_window(frame: np.ndarray) -> np.ndarray:
-    """Shows the brightest pixel if that leaves the scene enough contrast, and never amplifies mere noise."""
+    """Shows the brightest pixel unless it is glint, leaves the scene its contrast, and never amplifies mere noise."""
     stride = max(1, int((frame.size / SAMPLES) ** 0.5))
     left, right = (frame[::stride, start : frame.shape[1] - 1 + start : stride] for start in (0, 1))
-    # The bright end leaves room for a glint of a few percent of the frame.
-    low, high = np.percentile(left, (0.5, 97))
+    low, high = np.percentile(left, (0.5, 97))  # which leaves room for glint on a few percent of the frame
     noise = _noise(np.abs(left.astype(np.float32) - right).ravel(), is_counts=frame.dtype.kind == "u")
-    span, reach = max(high - low, noise), max(float(frame.max()) - low, noise)
-    if span == 0:  # no scene to measure: a constant, perhaps with a spot on it
-        span = noise = reach / LEAST_SCENE_SPAN or 1.0
-        reach = reach or 1.0
+    peak = float(frame.max())
+    span = max(high - low, noise) or (peak - low) / 255 or 1.0  # a constant frame may still have a spot on it
     noise = noise or span / 255
     least = min(LEAST_SCENE_SPAN / span, LEAST_NOISE / noise)
     most = min(MOST_SCENE_SPAN / span, MOST_NOISE / noise)
-    gain = np.clip((KNEE - DARKEST) / reach, least, most)
-    floor = max(DARKEST, min(SCENE_LEVEL - gain * span / 2, KNEE - gain * reach))
-    return _eased((frame.astype(np.float32) - np.float32(low)) * np.float32(gain) + np.float32(floor), 0, KNEE)
+    room, reach = KNEE - DARKEST, max(peak - low, span)
+    if is_glint := reach * least > 2 * room or (reach * most > room and _is_saturated(frame, peak)):
+        halo = cv2.dilate((frame > low + reach / 2).view(np.uint8), np.ones((GLINT_HALO, GLINT_HALO), np.uint8))
+        reach = max(float(frame[halo == 0].max(initial=frame.min())) - low, span)
+    gain = np.clip(room / reach, least, most)
+    # Networks pass over a faint spot beside a far brighter one, so the rest is lifted to just below the glint.
+    floor = max(DARKEST, min(KNEE - gain * reach, np.inf if is_glint else SCENE_LEVEL - gain * span / 2))
+    return _eased((frame.astype(np.float32) - np.float32(low)) * np.float32(gain) + np.float32(floor), KNEE)
+
+
+def _is_saturated(frame: np.ndarray, peak: float) -> bool:
+    """At a sensor's full scale, or flat on top over more pixels than a target has."""
+    return peak in FULL_SCALES or int(np.count_nonzero(frame == peak)) > LARGEST_TARGET
 
 
 def _noise(differences: np.ndarray, is_counts: bool) -> float:
     """The standard deviation of pixel noise, from neighbours' differences less the largest, which are edges."""
     keep = int(0.9 * differences.size)
     deviation = float(np.partition(differences, keep)[:keep].mean()) / 0.93  # that mean, for unit Gaussian noise
-    return max(deviation, 0.5 if is_counts else 0.0)
+    # Coarse steps are noise too: a smooth sky in few grey levels must not become terraces.
+    steps = differences[differences > 0]
+    return max(deviation, float(steps.min()) / 2 if steps.size > differences.size / 50 else 0.5 * is_counts)
 
 
-def _eased(levels: np.ndarray, bottom: float, knee: float) -> np.ndarray:
+def _eased(levels: np.ndarray, knee: float) -> np.ndarray:
     """Squeezes what lies above `knee` instead of clipping it, since targets live there."""
     room = BRIGHTEST - knee
     if (bright := levels > knee).any():
         excess = levels[bright] - knee
         levels[bright] = knee + room * (excess / (excess + room))
-    return np.maximum(levels, bottom, out=levels)
+    return np.maximum(levels, 0, out=levels)
 
 
 def _on_grid(values: np.ndarray, unit: float) -> bool:

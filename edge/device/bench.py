@@ -35,5 +35,5 @@ def benchmark(
         device=device,
         peak_memory_mb=peak / 1e6,
         gpu_memory_mb=on_gpu and on_gpu / 1e6,
-        power=meter and meter.summary(min(seconds, REPORTED_SECONDS), speed.end_to_end.fps),
+        power=meter.summary(min(seconds, REPORTED_SECONDS), speed.end_to_end.fps) if meter else None,
     )

@@ -1,6 +1,7 @@
 """What travels to a device: a bundle, the installer, and perhaps wheels."""
 
 import io
+import itertools
 import json
 import tarfile
 import threading
@@ -49,9 +50,9 @@ class Release:
             "service": self._service,
             "needs_tensorrt": self.bundle.manifest.target.is_nvidia,
         }
+        contents = ((name, path.read_bytes()) for name, path in files.items())
         with tarfile.open(fileobj=stream, mode="w|") as archive:
-            for name, source in {**files, "plan.json": json.dumps(plan).encode()}.items():
-                content = source if isinstance(source, bytes) else source.read_bytes()
+            for name, content in itertools.chain(contents, [("plan.json", json.dumps(plan).encode())]):
                 entry = tarfile.TarInfo(prefix + name)
                 entry.size, entry.mode = len(content), 0o600
                 archive.addfile(entry, io.BytesIO(content))

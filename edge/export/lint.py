@@ -34,7 +34,7 @@ def unsupported_operators(model: ir.Model) -> list[str]:
     for node in model.graph.all_nodes():
         if node.domain not in ("", "ai.onnx") or node.op_type not in OPERATORS:
             found.add(node.op_type)
-        elif node.op_type == "Resize" and node.attributes.get_int("antialias", 0):
+        elif node.op_type == "Resize" and node.attributes.get_int("antialias"):
             found.add("Resize with antialiasing")
         elif node.op_type == "Resize" and node.attributes.get_string("mode") == "cubic":
             found.add("cubic Resize")
@@ -58,7 +58,7 @@ def costs(model: ir.Model) -> dict[str, int]:
         if node.op_type == "Conv" and node.attributes.get_int("group", 1) == 1:
             kernel = operand(node, 1)
             multiple = ALIGNMENT["fp16" if kernel.producer() is None else "int8"]
-            unaligned += any(int(size) % multiple for size in (kernel.shape or ())[:2])  # type: ignore[call-overload]
+            unaligned += any(int(size) % multiple for size in (kernel.shape or ())[:2])  # type: ignore[arg-type]
     operators = [node.op_type for node in model.graph]
     return {"quantizers": operators.count("QuantizeLinear"), "casts": operators.count("Cast"), "unaligned": unaligned}
 

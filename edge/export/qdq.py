@@ -31,7 +31,7 @@ def with_int8(model: ir.Model, layers: dict[str, LayerScales], for_tensorrt: boo
     def quantize(value: ir.Value, scales: LayerScales) -> ir.Value:
         """One pair for each tensor, shared by its readers."""
         if value not in quantized:
-            scale, integer = np.float32(scales.input_scale), np.uint8 if scales.input_is_unsigned else np.int8
+            scale, integer = np.array(scales.input_scale, np.float32), np.uint8 if scales.input_is_unsigned else np.int8
             if for_tensorrt:  # which reads UINT8 as INT8 with the same scale, and so loses the bright half
                 scale, integer = _as_half(scale * 255 / 127 if scales.input_is_unsigned else scale), np.int8
             name = f"{value.name}/int8"
@@ -67,6 +67,6 @@ def _quantize_weights(node: ir.Node, scales: np.ndarray) -> None:
     node.replace_input_with(1, add_node(graph, "DequantizeLinear", f"{node.name}/DQ", inputs, FLOAT, axis=axis))
 
 
-def _as_half(scale: np.ndarray | np.floating) -> np.ndarray:
+def _as_half(scale: np.ndarray) -> np.ndarray:
     """A scale that survives becoming FP16, where a dead channel's would become 0."""
     return np.maximum(scale, SMALLEST_HALF).astype(np.float16).astype(np.float32)

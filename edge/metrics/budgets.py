@@ -9,7 +9,7 @@ class DriftBudget(Settings):
     """Where there is a share and an allowance, the larger of the two applies."""
 
     miou: NonNegativeFloat = 0.5  # points
-    lost_share: float = Field(0.01, ge=0, le=1)  # of the targets that FP32 finds
+    lost_share: float = Field(default=0.01, ge=0, le=1)  # of the targets that FP32 finds
     lost: NonNegativeFloat = 1
     fa_share: NonNegativeFloat = 0.10
     fa: NonNegativeFloat = 5  # per million pixels
@@ -41,7 +41,7 @@ class Budgets(Settings):
         mae=0.01,
     )
     # Floors, so that a blind model cannot pass by matching a blind reference.
-    min_pd: float = Field(50, ge=0, le=100)
-    min_s_measure: float = Field(0.55, ge=0, le=1)
+    min_pd: float = Field(default=50, ge=0, le=100)
+    min_s_measure: float = Field(default=0.55, ge=0, le=1)
     min_fps: PositiveFloat | None = None
     max_p99_ms: PositiveFloat | None = None

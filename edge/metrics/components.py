@@ -16,7 +16,7 @@ class Detection(NamedTuple):
 
 def find_detections(mask: np.ndarray, probability: np.ndarray | None = None) -> list[Detection]:
     """In the order in which a row-by-row scan meets them."""
-    occupied = mask.any(axis=1)
+    occupied = np.asarray(mask.any(axis=1))
     if not occupied.any():
         return []
     # Targets are sparse: label only the rows that hold one, with an empty row left between runs.

@@ -23,7 +23,7 @@ class SmallTarget(Task):
         taken = set(matches)
         alarms = [detection for index, detection in enumerate(detections) if index not in taken]
         found = [index is not None for index in matches]
-        hits = np.count_nonzero(mask & truth)
+        hits = int(np.count_nonzero(mask & truth))
         predicted, true = sum(d.area for d in detections), sum(t.area for t in targets)
         union = predicted + true - hits
         pixel_counts = [truth.size, hits, predicted, true, hits / max(union, 1), 1]

@@ -14,7 +14,7 @@ FOCAL_ALPHA, FOCAL_GAMMA = 0.75, 2
 class BranchLoss(Settings):
     """A weight of 0 switches a term off, and `hard_negatives = 1` gives plain cross-entropy (Table 7)."""
 
-    hard_negatives: float = Field(0.05, gt=0, le=1)  # share of a frame's pixels
+    hard_negatives: float = Field(default=0.05, gt=0, le=1)  # share of a frame's pixels
     dice: NonNegativeFloat = 0.25
     iou: NonNegativeFloat = 0.25
     focal: NonNegativeFloat = 0.5

@@ -131,7 +131,8 @@ class Backbone(nn.Module):
             else:
                 mixers = [VisionMixer(width, own["inner"], own["states"], own["rank"]) for _ in range(-(-depth // 2))]
                 attention = [SelfAttention(width, own["attention"], heads[index - 2]) for _ in range(depth // 2)]
-                blocks = [TokenBlock(width, own["hidden"], mixer) for mixer in (*mixers, *attention)]
+                blocks = [TokenBlock(width, own["hidden"], mixer) for mixer in mixers]
+                blocks += [TokenBlock(width, own["hidden"], mixer) for mixer in attention]
                 stage = Stage(blocks, windows[index - 2], tuple(streams[index : index + 2]))
             self.levels.append(stage)
 

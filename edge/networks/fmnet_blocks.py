@@ -73,7 +73,7 @@ class LinearAttention(nn.Module):
 
 
 def rotated(tokens: Tensor, height: int, width: int) -> Tensor:
-    """RoPE on (batch, heads, channels, positions): half of the channel pairs turn with the row, half with the column."""
+    """RoPE on (batch, heads, channels, positions): half the channel pairs turn with the row, half with the column."""
     quarter, position = int(tokens.shape[2]) // 4, torch.arange(height * width, device=tokens.device)
     rates = ROPE_BASE ** (-torch.arange(quarter, device=tokens.device)[:, None] / quarter)
     angle = torch.cat([rates * (position // width), rates * (position % width)])

@@ -8,6 +8,7 @@ Neighbouring steps are merged pairwise until a few are left, and the states are 
 decays of at most 1, so nothing overflows.
 """
 
+import functools
 from importlib.util import find_spec
 
 import torch
@@ -38,7 +39,9 @@ def _pairwise_scan(signal: Tensor, step: Tensor, rate: Tensor, write: Tensor, re
     decay = torch.exp(step[:, :, None] * rate.T)  # (batch, length, states, width)
     gain = drive[:, :, None] * write[..., None]
     state = decay * _entering_states(decay, gain, roots) + gain
-    return (state * read[..., None]).sum(2).index_select(1, restore)
+    # Added state by state: OpenVINO takes longer over one ReduceSum than over the rest of the scan.
+    terms = (state * read[..., None]).flatten(2).split(int(drive.shape[2]), 2)
+    return functools.reduce(torch.add, terms).index_select(1, restore)
 
 
 def _pairing_order(length: int, device: torch.device) -> tuple[Tensor, Tensor, int]:

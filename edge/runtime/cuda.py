@@ -103,7 +103,7 @@ class CudaPipeline:
         address = call("cudaMallocHost", 4 * count)
         memory = (ctypes.c_float * count).from_address(address)
         weakref.finalize(memory, call, "cudaFreeHost", address)  # not on closing: an array may still point at it
-        host = np.frombuffer(memory, np.float32).reshape(shape)
+        host = np.ctypeslib.as_array(memory).reshape(shape)
         host[...] = 0
         return host, self._own(call("cudaMalloc", 4 * count), "cudaFree")
 

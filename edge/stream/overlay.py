@@ -12,7 +12,7 @@ _DISPLAY = Preprocessing(mean=(0, 0, 0), std=(1, 1, 1))
 
 def draw_overlay(frame: np.ndarray, detections: list[Detection]) -> np.ndarray:
     """Boxes stand clear of their targets, so as not to hide them."""
-    picture = _DISPLAY.levels(frame).clip(0, 255).astype(np.uint8)
+    picture: np.ndarray = _DISPLAY.levels(frame).clip(0, 255).astype(np.uint8)
     if picture.ndim == 2:
         picture = cv2.cvtColor(picture, cv2.COLOR_GRAY2BGR)
     weight = max(1, min(frame.shape[:2]) // 400)

@@ -44,7 +44,7 @@ class Crops(Dataset):
             return self._cache[sample]
         frame, truth = sample.read()
         levels = self.preprocessing.levels(frame)
-        mask = np.zeros(frame.shape[:2], np.uint8) if truth is None else truth.view(np.uint8)
+        mask: np.ndarray = np.zeros(frame.shape[:2], np.uint8) if truth is None else truth.view(np.uint8)
         mask = cv2.resize(mask, (levels.shape[1], levels.shape[0]), interpolation=cv2.INTER_NEAREST_EXACT)
         entry = levels, mask, np.flatnonzero(mask)
         if self._cached_bytes < CACHE_BYTES:

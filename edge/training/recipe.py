@@ -16,7 +16,7 @@ class Phase(Settings):
     """A stretch of a run with one crop size. The last should use the engine's size."""
 
     until: Share = 1.0  # of the run
-    crop: int = Field(256, ge=32)
+    crop: int = Field(default=256, ge=32)
     batch: PositiveInt = 8  # for each process
 
 
@@ -41,7 +41,7 @@ class Training(Settings):
     minutes: PositiveFloat | None = None
     steps: PositiveInt | None = None
     epochs: PositiveInt = 100
-    phases: tuple[Phase, ...] = Field((Phase(),), min_length=1)
+    phases: tuple[Phase, ...] = Field(default=(Phase(),), min_length=1)
     learning_rate: PositiveFloat = 1e-3
     final_learning_rate: NonNegativeFloat = 1e-6
     warm_up: Share = 0.03
@@ -51,13 +51,13 @@ class Training(Settings):
     distillation: NonNegativeFloat = 0.5  # weight of agreeing with the parent, when there is one
     compile: bool = False  # torch.compile on CUDA: minutes to start, then faster steps
     evaluations: PositiveInt = 4  # on the tune frames; the best one is kept
-    seed: int = Field(42, ge=0)
+    seed: int = Field(default=42, ge=0)
     augmentation: Augmentation = Augmentation()
 
 
 class Recipe(Settings):
     task: TaskName = "small-target"
-    threshold: float = Field(0.5, gt=0, lt=1)
+    threshold: float = Field(default=0.5, gt=0, lt=1)
     network: NetworkSpec
     preprocessing: Preprocessing = Preprocessing()
     training: Training = Training()

@@ -6,6 +6,7 @@ import math
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -32,7 +33,7 @@ class TrainingState:
         self.average = copy.deepcopy(network).eval()
         self._parameters = list(network.parameters())
         decayed = {p for name, p in network.named_parameters() if p.ndim > 1 and not name.endswith("A_log")}
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in self._parameters if p in decayed]},
             {"params": [p for p in self._parameters if p not in decayed], "weight_decay": 0.0},
         ]
