@@ -1,0 +1,160 @@
+"""Times edge beside its peers, interleaved in one run: .venv/bin/python scripts/benchmark.py SIRST_FOLDER
+
+Prints the tables of docs/speed.md. Run it on a quiet machine; `taskset -c 0,1` gives the two threads used there.
+"""
+
+import itertools
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import cv2
+import numpy as np
+from peers import stock_int8
+from plain_export import plain_export
+from results import table
+
+from edge import Detector
+from edge.build.pipeline import build
+from edge.build.request import BuildRequest
+from edge.data.datasets import load_dataset
+from edge.data.demo import demo_scene, write_demo
+from edge.runtime.processor import processor_name, usable_cores
+from edge.training.checkpoint import Checkpoint
+
+ROUNDS, SECONDS_A_TURN, VIDEO_FRAMES = 15, 0.15, 120
+LARGER_SIZES = (640, 512), (1280, 1024)
+EDGE = Path(sys.executable).with_name("edge")
+Timer = Callable[[], float]  # gives seconds
+
+
+def timer(call: Callable[[], object]) -> Timer:
+    def median() -> float:
+        time.sleep(0.05)  # the last runtime's threads spin for a while
+        call()
+        durations = []
+        while sum(durations) < SECONDS_A_TURN:
+            started = time.perf_counter()
+            call()
+            durations.append(time.perf_counter() - started)
+        return statistics.median(durations)
+
+    return median
+
+
+def peer_timers(sirst: Path, frame: np.ndarray) -> dict[str, Timer]:
+    import onnxruntime
+    import openvino
+
+    def through_stock(graph: bytes) -> Timer:
+        core, quantized = openvino.Core(), stock_int8(graph, load_dataset(sirst).train[:8], small.recipe.preprocessing)
+        request = core.compile_model(core.read_model(quantized), "CPU").create_infer_request()
+        request.get_input_tensor().data[...] = frame
+        return timer(lambda: request.infer(share_outputs=True))
+
+    small, full = Checkpoint.load("cfgmnet-edge"), plain_export(Checkpoint.load("cfgmnet-full").network)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    session = onnxruntime.InferenceSession(full, options, providers=["CPUExecutionProvider"])
+    return {
+        "full FP32, ONNX Runtime": timer(lambda: session.run(None, {"frame": frame})),
+        "full INT8, stock NNCF and OpenVINO": through_stock(full),
+        "pruned INT8, stock NNCF and OpenVINO": through_stock(plain_export(small.network)),
+    }
+
+
+def detector_for(data: Path, out: Path) -> Detector:
+    return Detector(build(BuildRequest(target="cpu", out=out, data=[data], precision="int8"))[1])
+
+
+def detector_timer(detector: Detector, frames: list[np.ndarray]) -> Timer:
+    cycle = itertools.cycle(frames)
+    return timer(lambda: detector(next(cycle)))
+
+
+def video_timer(bundle: Path, video: Path) -> Timer:
+    """The time between lines of `edge run`, once it is under way."""
+
+    def per_frame() -> float:
+        with subprocess.Popen([EDGE, "run", bundle, video], stdout=subprocess.PIPE) as process:
+            arrivals = [time.perf_counter() for _ in process.stdout]
+        return (arrivals[-1] - arrivals[20]) / (len(arrivals) - 21)
+
+    return per_frame
+
+
+def write_video(path: Path, frames: list[np.ndarray]) -> Path:
+    video = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), 25, frames[0].shape[::-1], isColor=False)
+    for frame in itertools.islice(itertools.cycle(frames), VIDEO_FRAMES):
+        video.write(frame)
+    video.release()
+    return path
+
+
+def first_line_seconds(*arguments: object) -> float:
+    durations = []
+    for _ in range(7):
+        started = time.perf_counter()
+        with subprocess.Popen([EDGE, *arguments], stdout=subprocess.PIPE) as process:
+            process.stdout.readline()
+            durations.append(time.perf_counter() - started)
+            process.stdout.read()
+    return statistics.median(durations)
+
+
+def resident_megabytes(bundle: Path, video: Path) -> float:
+    """The peak that Linux reports, just before the run ends."""
+    with subprocess.Popen([EDGE, "run", bundle, video], stdout=subprocess.PIPE) as process:
+        next(line for line in process.stdout if json.loads(line)["frame"] == VIDEO_FRAMES - 10)
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        process.stdout.read()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def main(sirst: Path, scratch: Path) -> None:
+    detector = detector_for(sirst, scratch / "256")
+    scenes = {name: [demo_scene(3 * n + kind)[0] for n in range(12)] for name, kind in (("sky", 0), ("clutter", 2))}
+    timers = peer_timers(sirst, detector.preprocessing.normalize(scenes["clutter"][0])[None])
+    ratios = [(f"{peer}, over ours", peer, "forward pass", 1.0) for peer in timers]
+    timers["forward pass"] = timer(detector.backend.infer)
+    for name, frames in scenes.items():
+        timers[f"`Detector`, {name}"] = detector_timer(detector, frames)
+        ratios.append((f"`Detector` on {name}, over the forward pass", f"`Detector`, {name}", "forward pass", 1.0))
+    timers["`edge run`, video"] = video_timer(scratch / "256", write_video(scratch / "256.mp4", scenes["clutter"]))
+    ratios.append(("`edge run` on video, over `Detector`", "`edge run`, video", "`Detector`, clutter", 1.0))
+    for size in LARGER_SIZES:
+        name = "{}x{}".format(*size)
+        larger = detector_for(write_demo(scratch / f"data {name}", (4, 4, 4), size), scratch / name)
+        timers[f"`Detector`, {name}"] = detector_timer(larger, [demo_scene(n, *size)[0] for n in (2, 5)])
+        label = f"Time per pixel at {name}, over 256x256"
+        ratios.append((label, f"`Detector`, {name}", "`Detector`, clutter", 256 * 256 / (size[0] * size[1])))
+
+    rounds = [{name: measure() for name, measure in timers.items()} for _ in range(ROUNDS)]
+
+    def spread(values: list[float]) -> list[str]:
+        return [f"{statistics.median(values):.3g}", f"{min(values):.3g} to {max(values):.3g}"]
+
+    print(f"{processor_name()}, {usable_cores()} threads\n")
+    print(
+        table(["", "Median, ms", "Range"], [[name, *spread([1000 * r[name] for r in rounds])] for name in timers]), "\n"
+    )
+    rows = [[label, *spread([scale * r[over] / r[under] for r in rounds])] for label, over, under, scale in ratios]
+    print(table(["Ratio", "Median", "Range"], rows), "\n")
+    video = write_video(scratch / "640.mp4", [demo_scene(n, 640, 512)[0] for n in (2, 5)])
+    picture = scratch / "data 640x512/images/scene2.png"
+    rows = [
+        ["`edge --help`", f"{first_line_seconds('--help'):.2f} s"],
+        ["First detection at 640x512", f"{first_line_seconds('run', scratch / '640x512', picture):.2f} s"],
+        ["Resident memory of `edge run` at 640x512", f"{resident_megabytes(scratch / '640x512', video):.0f} MB"],
+    ]
+    print(table(["", ""], rows))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(sys.argv[1]), Path(folder))

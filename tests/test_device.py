@@ -1,0 +1,148 @@
+import json
+import subprocess
+import sys
+import types
+
+import numpy as np
+import pytest
+
+from edge import Detector
+from edge.device import timing
+from edge.device.bench import benchmark
+from edge.device.board import Board
+from edge.device.doctor import examine
+from edge.device.power import PowerMeter
+
+THERMAL = "sys/devices/virtual/thermal"
+
+
+def ina3221(address, **milliamps):
+    chip, files = f"sys/bus/i2c/devices/{address}/hwmon/hwmon1", {}
+    for channel, (rail, current) in enumerate(milliamps.items(), 1):
+        files |= {
+            f"{chip}/in{channel}_label": rail,
+            f"{chip}/in{channel}_input": 5000,
+            f"{chip}/curr{channel}_input": current,
+        }
+    return files | {f"{chip}/name": "ina3221", f"{chip}/in7_label": "sum of shunt voltages", f"{chip}/in7_input": 9}
+
+
+RAILS = {
+    "Orin Nano": (ina3221("1-0040", VDD_IN=1400, VDD_CPU_GPU_CV=400, VDD_SOC=300), 7),
+    "AGX Orin": (
+        ina3221("1-0040", VDD_GPU_SOC=2000, VDD_CPU_CV=600, VIN_SYS_5V0=1000) | ina3221("1-0041", VDDQ_VDD2_1V8AO=200),
+        18,
+    ),
+    "Thor": (
+        ina3221("2-0040", VDD_GPU=3000, VDD_CPU_SOC_MSS=2000, VIN_SYS_5V0=1000)
+        | {"sys/bus/i2c/devices/2-0044/hwmon/hwmon5/name": "ina238"}
+        | {"sys/bus/i2c/devices/2-0044/hwmon/hwmon5/power1_input": 42_500_000},
+        42.5,
+    ),
+}
+JETSON = {
+    "etc/nv_tegra_release": "# R36 (release), REVISION: 4.3, GCID: 1, BOARD: generic",
+    "proc/device-tree/model": "NVIDIA Jetson Orin Nano Developer Kit\0",
+    "var/lib/nvpmodel/status": "pmode:0002 fmode:quiet",
+    "etc/nvpmodel.conf": "# < POWER_MODEL ID=2 NAME=example >\n< POWER_MODEL ID=2 NAME=MAXN_SUPER >",
+    f"{THERMAL}/thermal_zone0/temp": 61500,
+    f"{THERMAL}/thermal_zone1/temp": -256000,
+    f"{THERMAL}/thermal_zone2/temp": "",
+    f"{THERMAL}/cooling_device0/type": "pwm-fan",
+    f"{THERMAL}/cooling_device0/cur_state": 2,
+    f"{THERMAL}/cooling_device1/type": "devfreq-17000000.gpu",
+    f"{THERMAL}/cooling_device1/cur_state": 0,
+    "sys/class/hwmon/hwmon3/oc3_event_cnt": 5,
+}
+
+
+def board_with(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{content}\n")
+    return Board(root)
+
+
+@pytest.mark.parametrize("name", RAILS)
+def test_bench_reports_the_modules_total_power_and_changes_nothing(built_bundle, tmp_path, name):
+    rails, watts = RAILS[name]
+    board = board_with(tmp_path, JETSON | rails)
+    before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    result = benchmark(Detector(built_bundle), [np.zeros((96, 96), np.uint8)], 0.1, "runtime", "device", board)
+    power = result.power
+    assert (power.watts, power.celsius, power.power_mode, power.throttling) == (watts, 61.5, "MAXN_SUPER", [])
+    assert power.millijoules_per_frame == pytest.approx(1000 * watts / result.end_to_end.fps)
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
+
+
+def test_throttling_is_named_and_unreadable_rails_come_from_jetson_stats(tmp_path, monkeypatch):
+    class Service:
+        power = property(lambda _: {"tot": {"power": 9500}})
+
+        def __enter__(self):
+            return self
+
+        def __exit__(self, *_):
+            pass
+
+    module = types.SimpleNamespace(jtop=Service, JtopException=OSError, __spec__=object())
+    monkeypatch.setitem(sys.modules, "jtop", module)
+    with PowerMeter(board_with(tmp_path, JETSON | {f"{THERMAL}/cooling_device1/cur_state": 3})) as meter:
+        board_with(tmp_path, {"sys/class/hwmon/hwmon3/oc3_event_cnt": 6})
+    power = meter.summary(60, fps=100)
+    assert (power.watts, power.throttling) == (9.5, ["devfreq-17000000.gpu", "over-current"])
+
+
+def test_a_soak_reports_its_last_minute(monkeypatch):
+    clock = [0.0]
+
+    def slows_when_hot():
+        clock[0] += 0.1 if clock[0] < 200 else 0.25
+
+    monkeypatch.setattr(timing, "time", types.SimpleNamespace(perf_counter=lambda: clock[0]))
+    result = timing.time_calls(slows_when_hot, seconds=300)
+    assert (result.p50_ms, result.fps, result.runs) == pytest.approx((250, 4, 240), rel=0.01)
+
+
+def test_bench_times_bundles_and_checkpoints(edge, built_bundle):
+    for model, runtime in (([built_bundle], "OpenVINO"), (["cfgmnet-edge", "--size", "96x96"], "PyTorch")):
+        result = edge("bench", *model, "--duration", 0.1, "--json").json
+        assert result["runtime"].startswith(runtime) and result["frame_size"] == [96, 96]
+        assert 0 < result["forward"]["p50_ms"] <= result["forward"]["p99_ms"] and result["peak_memory_mb"] > 50
+
+
+def test_doctor_names_the_board_and_the_fix_for_each_gap(tmp_path, monkeypatch):
+    monkeypatch.setattr("edge.device.doctor.find_spec", lambda _: None)
+    found = {finding.subject: finding for finding in examine(board_with(tmp_path, JETSON))}
+    assert "Orin Nano" in found["Board"].state and found["JetPack"][1:] == ("6.2 (L4T 36.4.3)", "")
+    assert "cuda-bindings==12" in found["CUDA"].fix and "libnvinfer" in found["TensorRT"].fix
+    assert found["Target cpu"].state.startswith("runs here")
+    old = board_with(tmp_path, {"etc/nv_tegra_release": "# R35 (release), REVISION: 4.1"})
+    assert "JetPack 6.1" in next(finding.fix for finding in examine(old) if finding.subject == "JetPack")
+
+
+def test_onnxruntime_gpu_never_falls_back_to_the_processor(built_bundle, monkeypatch):
+    from edge.errors import EdgeError
+    from edge.runtime import onnx_runtime
+
+    monkeypatch.setattr(onnx_runtime.onnxruntime, "preload_dlls", lambda: None)
+    runtime = onnx_runtime.OnnxRuntime()
+    if runtime.uses_cuda:
+        pytest.skip("needs a machine on which CUDA does not start")
+    runtime.uses_cuda = True
+    with pytest.warns(UserWarning, match="CUDA"), pytest.raises(EdgeError, match="cannot start CUDA"):
+        runtime.load((built_bundle / "model.fp32.onnx").read_bytes())
+
+
+def test_the_device_install_is_small_and_verifies_runs_and_benches(device_python, bundle, demo_data):
+    def on_device(*arguments, code=0):
+        result = subprocess.run([device_python, *arguments], capture_output=True, text=True, cwd=bundle)
+        assert result.returncode == code, result.stderr
+        return result
+
+    facts = "import sys, numpy, importlib.util as u; print(sys.version[:4], numpy.__version__[:4], "
+    assert on_device("-c", facts + "any(map(u.find_spec, ('torch', 'nncf', 'onnx'))))").stdout == "3.10 1.26 False\n"
+    assert json.loads(on_device("-m", "edge", "verify", ".", "--json").stdout)["status"] == "verified"
+    assert len(on_device("-m", "edge", "run", ".", demo_data / "images").stdout.splitlines()) == 56
+    assert "FPS" in on_device("-m", "edge", "bench", ".", "--duration", "0.1").stdout
+    assert "pip install '.[build]'" in on_device("-m", "edge", "build", "--target", "cpu", code=2).stderr
