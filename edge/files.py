@@ -39,3 +39,8 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_whole(path: Path, content: bytes | str) -> None:
     with replacing(path) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def as_text(file_name: str) -> str:
+    """With any byte that is not UTF-8 spelled out, so that the name can go into JSON and pages."""
+    return os.fsencode(file_name).decode(errors="backslashreplace")

@@ -31,7 +31,7 @@ PLAIN_TYPES = {"int": int, "SupportsInt": int, "bool": bool, "str": str, "buffer
 
 
 def real_class(annotation):
-    return getattr(real, re.split(r"[.:]", annotation)[-1], None)
+    return getattr(real, re.split(r"[.:]", annotation)[-1].replace("IParserError", "ParserError"), None)
 
 
 def fits(argument, annotation):

@@ -198,7 +198,7 @@ def test_an_unreadable_image_stops_the_build_by_name(edge, demo_data, tmp_path):
 def test_telemetry_is_off_in_all_three_libraries():
     check = (
         "import edge, os, openvino_telemetry as t, nncf.telemetry.wrapper as n;"
-        "assert t.Telemetry('edge', '0', 'x', backend='ga4')._is_opted_out_by_env();"
+        "assert t.Telemetry.opted_out_by_env();"
         "assert isinstance(n.telemetry, n.NNCFTelemetryStub) and os.environ['ORT_DISABLE_TELEMETRY'] == '1'"
     )
     bare = {name: value for name, value in os.environ.items() if "CI" not in name and "TELEMETRY" not in name}

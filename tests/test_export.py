@@ -56,7 +56,7 @@ def small_graphs():
 
 @pytest.fixture
 def compile_for_rtx(tmp_path, monkeypatch):
-    """Our real builder code on NVIDIA's compiler. Returns the layers that it parsed and the engine's activation bytes."""
+    """Our real builder code on NVIDIA's compiler. Returns the engine's activation memory in bytes."""
     runtime = TensorRt(pytest.importorskip("tensorrt_rtx", reason="needs tensorrt-rtx"), "no GPU", 1024)
     log, messages = type(runtime.log).log, []
     monkeypatch.setattr(type(runtime.log), "log", lambda *call: (messages.append(call[2]), log(*call))[1])
@@ -147,7 +147,7 @@ def test_the_paper_size_cfgmnet_compiles(compile_for_rtx):
 def test_a_graph_that_tensorrt_refuses_is_reported_with_its_cause(small_graphs, compile_for_rtx):
     model = parsed(small_graphs["fp16"])
     next(node for node in model.graph if node.op_type == "Relu").op_type = "Unheard"
-    with pytest.raises(EdgeError, match="could not read the graph: .*(?i:plugin|unheard)"):
+    with pytest.raises(EdgeError, match=r"could not read the graph: .*(?i:plugin|unheard)"):
         compile_for_rtx(serialized(model))
 
 
@@ -178,7 +178,7 @@ def test_the_paper_size_fmnet_compiles(compile_for_rtx):
 
 
 def test_precisions_are_read_from_the_inspectors_formats():
-    layers = """{"Layers": [{"Name": "a", "Inputs": [{"Name": "float_x", "Format/Datatype": "Thirty-two wide Int8 format"}]},
+    layers = """{"Layers": [{"Name": "a", "Inputs": [{"Name": "float_x", "Format/Datatype": "Int8"}]},
         {"Name": "b", "Inputs": [{"Format/Datatype": "Row major linear FP16 format"}]}, {"Name": "c", "Inputs": []},
         {"Name": "d", "Inputs": [{"Format/Datatype": "Float"}]}]}"""
     assert inspected_precisions(layers) == {"a": "int8", "b": "fp16", "d": "fp32"}

@@ -55,8 +55,9 @@ def test_a_picture_is_the_same_in_every_lossless_form(tmp_path_factory, name, se
     np.testing.assert_array_equal(Preprocessing().levels(read_frame(path)), grey)
 
 
-def test_pages_and_stacks_come_in_order_at_full_depth(tmp_path):
-    stack = np.random.default_rng(0).integers(0, 16384, (35, 32, 40), np.uint16)
+@pytest.mark.parametrize("count", [32, 35])
+def test_pages_and_stacks_come_in_order_at_full_depth(tmp_path, count):
+    stack = np.random.default_rng(0).integers(0, 16384, (count, 32, 40), np.uint16)
     tifffile.imwrite(tmp_path / "stack.tif", stack)
     np.save(tmp_path / "stack.npy", stack)
     for name in ("stack.tif", "stack.npy"):
@@ -80,6 +81,8 @@ def test_a_name_that_is_not_utf_8_can_be_read(tmp_path):
     for suffix in (".png", ".tif"):
         Image.fromarray(grey).save(path := tmp_path / os.fsdecode(b"caf\xe9" + suffix.encode()))
         np.testing.assert_array_equal(read_frame(path), grey)
+    with pytest.raises(EdgeError, match="not UTF-8. Rename it"):
+        next(read_video(path.with_suffix(".mp4")))
 
 
 def test_folders_come_in_natural_order_without_strays(tmp_path):

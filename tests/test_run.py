@@ -227,3 +227,9 @@ def test_the_drone_and_the_bird_are_followed(edge, sirst_bundle, real_data, clip
 def test_the_real_deep_frames_run(edge, sirst_bundle, real_data):
     lines = edge("run", sirst_bundle, real_data / "thermal16").lines
     assert len(lines) == 7 and max(len(line["detections"]) for line in lines) < 10
+
+
+def test_a_video_that_breaks_off_is_named(edge, built_bundle, tmp_path):
+    video = write_video(tmp_path / "cut.avi", 60, "MJPG")
+    video.write_bytes(video.read_bytes()[: video.stat().st_size // 2])
+    assert "of 60 frames" in edge("run", built_bundle, video, code=2).error

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from edge.bundle.manifest import FORMAT_VERSION, Manifest
 from edge.bundle.target import Precision
@@ -15,7 +15,15 @@ from edge.files import file_digest
 from edge.settings import validate
 
 MANIFEST, REPORT, PAGE, ENGINES = "manifest.json", "report.json", "report.html", "engines"
-OWN_ENTRIES = ("model.*.onnx", MANIFEST, REPORT, PAGE, ENGINES, "validation", ".*")
+OWN_ENTRIES = (
+    *(f"model.{precision}.onnx" for precision in get_args(Precision)),
+    MANIFEST,
+    REPORT,
+    PAGE,
+    ENGINES,
+    "validation",
+    ".*",
+)
 
 
 def graph_file(precision: Precision) -> str:

@@ -7,7 +7,6 @@ from typer import Option
 
 from edge.cli import options
 from edge.errors import EdgeError
-from edge.progress import say
 
 Out = Annotated[Path, Option(help="The checkpoint to write (.safetensors).", show_default=False)]
 
@@ -39,7 +38,6 @@ def train(
     if backbone:
         start.load_backbone(checkpoint, backbone)
     loop.train(checkpoint, load_datasets(data), out, half=half)
-    say(f"Wrote {out}.")
 
 
 def prune(
@@ -69,4 +67,3 @@ def prune(
     frames = load_datasets(data or []), load_unlabelled(unlabelled or [])
     recipe = catalog.load(Recipe, "models", model) if model else recipe_keeping(parent, keep, profile.channel_multiple)
     prune_and_distil(parent, recipe, options.duration(steps, minutes), *frames, out)
-    say(f"Wrote {out}.")

@@ -35,7 +35,7 @@ class CalibrationSet:
         return len(self.choices)
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        for sample, number, _ in self.choices:
+        for sample, number, _ in tracked(self.choices, "Calibrating"):
             covering = tiles(self.preprocessing.levels(sample.read()[0]), *self.preprocessing.shape[1:])
             yield self.preprocessing.normalize(next(itertools.islice(covering, number, None)).pixels)[None]
 

@@ -1,6 +1,7 @@
 """Reads still frames and masks. Colour is in OpenCV's order (BGR) throughout."""
 
 import hashlib
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -109,10 +110,10 @@ def _decode(path: Path) -> Iterator[np.ndarray]:
             raise ValueError
         yield image
         return
-    count = max(1, cv2.imcount(str(path)))
-    for start in range(0, count, TIFF_PAGES_AT_ONCE):
-        stop = min(count, start + TIFF_PAGES_AT_ONCE)
-        pages = cv2.imreadmulti(str(path), start, stop - start, flags=cv2.IMREAD_UNCHANGED)[1]
-        yield from pages
-        if len(pages) != stop - start:
+    for start in itertools.count(0, TIFF_PAGES_AT_ONCE):
+        pages = cv2.imdecodemulti(content, cv2.IMREAD_UNCHANGED, None, (start, start + TIFF_PAGES_AT_ONCE))[1]
+        if not pages and not start:
             raise ValueError
+        yield from pages
+        if len(pages) < TIFF_PAGES_AT_ONCE:
+            return

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge.data.images import pixel_digest, read_frame, read_mask
-from edge.files import content_key, file_digest
+from edge.files import as_text, content_key, file_digest
 from edge.progress import progress
 
 TUNE_SHARE = TEST_SHARE = 0.1
@@ -27,6 +27,9 @@ class Sample:
     mask: Path | None = None
     recording: str | None = None  # its sub-folder or video
     _identity: list[Identity] = field(default_factory=list, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", as_text(self.name))
 
     def read(self) -> tuple[np.ndarray, np.ndarray | None]:
         frame = read_frame(self.image)
@@ -71,7 +74,7 @@ def hold_out(samples: list[Sample], shares: list[float]) -> list[list[Sample]]:
     groups: dict[str, list[Sample]] = {}
     for sample in samples:
         groups.setdefault(sample.recording or sample.image.stem, []).append(sample)
-    if len(groups) > len(shares):
+    if len(groups) > np.count_nonzero(shares):
         queues = [[groups[name] for name in sorted(groups, key=content_key)]]
     else:
         queues = [[[sample] for sample in group] for group in groups.values()]
@@ -80,7 +83,7 @@ def hold_out(samples: list[Sample], shares: list[float]) -> list[list[Sample]]:
         total = sum(map(len, queue))
         for index, share in enumerate(shares):
             taken = 0
-            while taken < share * total and len(queue) > len(shares) - index:
+            while taken < share * total and len(queue) > np.count_nonzero(shares[index:]):
                 taken += len(group := queue.pop())
                 role |= dict.fromkeys(group, index)
     return [[s for s in samples if role.get(s, len(shares)) == index] for index in range(len(shares) + 1)]

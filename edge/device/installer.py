@@ -159,8 +159,9 @@ def serve(root: Path, source: str | None) -> dict[str, Any]:
     try:
         if source:
             # In a private file rather than on the command line, where every user could read a camera's password.
-            (root / "edge.toml").write_text(f"[run]\nsources = [{json.dumps(source, ensure_ascii=False)}]\n", "utf-8")
-            (root / "edge.toml").chmod(0o600)
+            (settings := root / "edge.toml").touch()
+            settings.chmod(0o600)
+            settings.write_text(f"[run]\nsources = [{json.dumps(source, ensure_ascii=False)}]\n", "utf-8")
             (root / SERVICE).write_text(unit(root, is_system=os.geteuid() == 0), "utf-8")
             run([*systemctl, "enable", root / SERVICE])
             run([*systemctl, "daemon-reload"])

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import sys
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from io import FileIO
@@ -17,6 +16,7 @@ from edge.errors import EdgeError
 from edge.stream.frame import DEFAULT_FPS, Frame
 from edge.stream.live import LiveSource, capture_frames, is_camera, is_url, redacted
 
+STDIN = Path("/dev/stdin")
 RAW_SUFFIXES = {".raw", ".bin", ".y16", ".gray", ".dat"}
 READ_AHEAD_FRAMES, READ_AHEAD_BYTES = 16, 8 << 20
 
@@ -63,22 +63,26 @@ class Sources:
 
 
 def _live_source(names: Sequence[str], raw: RawFormat | None, drops: bool) -> LiveSource | None:
-    name = next((name for name in names if name == "-" or is_url(name) or is_camera(name)), None)
+    name = next((name for name in names if is_url(name) or is_camera(name) or _is_pipe(name)), None)
     if name is None:
         return None
     if len(names) > 1:
         raise EdgeError(f"{redacted(name)} may never end, so it runs alone. Start one `edge run` for each source.")
-    if name != "-":
+    if is_url(name) or is_camera(name):
         stem = Path(name).name if is_camera(name) else "stream"
         return LiveSource(redacted(name), stem, functools.partial(capture_frames, name), reconnects=True, drops=True)
     if raw is None:
-        raise EdgeError("Frames on standard input have no header. Give --raw, such as --raw 640x512:u16.")
-    pipe = FileIO(sys.stdin.fileno(), closefd=False)
-    return LiveSource("-", "stdin", functools.partial(raw.read, pipe, "Standard input"), reconnects=False, drops=drops)
+        raise EdgeError("Frames from a pipe have no header. Give --raw, such as --raw 640x512:u16.")
+    path, stem = (STDIN, "stdin") if name == "-" else (Path(name), Path(name).stem)
+    return LiveSource(name, stem, functools.partial(_read_raw, path, raw), reconnects=False, drops=drops)
+
+
+def _is_pipe(name: str) -> bool:
+    return name == "-" or Path(name).is_fifo()
 
 
 def _read_raw(path: Path, raw: RawFormat) -> Iterator[np.ndarray]:
-    with FileIO(path) as file:
+    with FileIO(0, closefd=False) if path == STDIN else FileIO(path) as file:
         yield from raw.read(file, str(path))
 
 

@@ -61,6 +61,7 @@ def train(start: Checkpoint, data: Splits, out: Path, parent: Network | None = N
     provenance = Provenance(runs=(*start.provenance.runs, run), trained_on=trained_on)
     Checkpoint(start.recipe, trainer.state.average, provenance).save(out, half)
     resume_file.unlink(missing_ok=True)
+    say(f"Wrote {out}.")
 
 
 def _check(start: Checkpoint, data: Splits) -> None:
