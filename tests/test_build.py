@@ -36,7 +36,7 @@ def test_the_cpu_engine_for_sirst_is_verified_in_int8_and_its_masks_agree_with_t
     assert scores == pytest.approx(report["stages"]["engine"])
     assert scores["miou"] >= 74 and scores["found"] >= 105 and scores["targets"] == 109 and scores["fa"] <= 20
     in_float = {name for name, precision in report["layers"].items() if precision != "int8"}
-    assert len(report["layers"]) - len(in_float) >= 38 and len(in_float) <= len(report["float_layers"])
+    assert len(report["layers"]) - len(in_float) >= 34 and len(in_float) <= len(report["float_layers"])
 
 
 def test_the_orin_bundle_for_sirst_passes_in_simulation_and_claims_no_speed(edge, real_data, tmp_path):

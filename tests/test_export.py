@@ -14,6 +14,7 @@ from edge import catalog
 from edge.bundle.target import Target
 from edge.compress.calibration import CalibrationRecipe
 from edge.compress.quantize import Quantizer
+from edge.compress.rounding import rounded
 from edge.data.demo import demo_scene
 from edge.errors import EdgeError
 from edge.export import lint
@@ -200,3 +201,11 @@ def test_every_name_and_argument_list_exists_in_the_real_bindings(version, tmp_p
     called = subprocess.check_output([sys.executable, script, tmp_path], env=environment, text=True).split()
     assert {"execute_async_v3", "set_timing_cache", "get_engine_information", "get_error"} <= set(called)
     assert ("set_output_type" in called) == (version == "10.3.0")
+
+
+def test_compensated_rounding_beats_plain_rounding_on_inputs_that_share_a_background():
+    random = np.random.default_rng(0)
+    inputs, levels = random.normal(0, 5, (500, 1)) + random.normal(0, 1, (500, 72)), random.uniform(-64, 64, (8, 72))
+    ours = rounded(levels, inputs.T @ inputs, limit=64)
+    errors = [np.linalg.norm(inputs @ (integers - levels).T) for integers in (ours, np.rint(levels))]
+    assert errors[0] < 0.4 * errors[1] and np.abs(ours).max() <= 64 and (ours == np.rint(ours)).all()

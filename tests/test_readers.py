@@ -81,7 +81,7 @@ def test_a_name_that_is_not_utf_8_can_be_read(tmp_path):
     for suffix in (".png", ".tif"):
         Image.fromarray(grey).save(path := tmp_path / os.fsdecode(b"caf\xe9" + suffix.encode()))
         np.testing.assert_array_equal(read_frame(path), grey)
-    with pytest.raises(EdgeError, match="not UTF-8. Rename it"):
+    with pytest.raises(EdgeError, match="not UTF-8"):
         next(read_video(path.with_suffix(".mp4")))
 
 

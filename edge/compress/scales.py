@@ -9,10 +9,12 @@ import onnx_ir as ir
 
 from edge.bundle.target import Target
 from edge.compress.calibration import CalibrationRecipe, CalibrationSet
+from edge.compress.rounding import input_moments, rounded
 from edge.export.graph import constant, operand, weights
 from edge.export.qdq import LayerScales, output_axis
 
 WEIGHTED = ("Conv", "ConvTranspose", "MatMul", "Gemm")
+LIMITS = {7: 64, 8: 127}  # two products of 255 and 64 still add up within 16 bits
 
 
 def weighted_layers(model: ir.Model) -> list[ir.Node]:
@@ -63,17 +65,20 @@ def calibrate(
             ignored_scope=nncf.IgnoredScope([n.name for n in model.graph if n.name not in layers], validate=False),
             advanced_parameters=advanced,
         )
-    found = {n.name: _scales_of(n) for n in ir.from_proto(calibrated).graph if n.name in layers}
-    return {name: scales for name, scales in found.items() if name and scales}
-
-
-def _scales_of(layer: ir.Node) -> LayerScales | None:
-    source, kernel = (operand(layer, index).producer() for index in (0, 1))
-    if not source or not kernel or {source.op_type, kernel.op_type} != {"DequantizeLinear"}:
-        return None
-    channels = int((operand(layer, 1).shape or weights(kernel, 0).shape)[output_axis(layer)])  # type: ignore[arg-type]
-    return LayerScales(
-        input_scale=float(weights(source, 1).max()),  # a depthwise layer has one for each channel
-        input_is_unsigned=weights(source, 2).dtype == np.uint8,
-        weight_scales=np.broadcast_to(np.abs(weights(kernel, 1)).ravel(), channels).astype(np.float32),
+    theirs, moments = (
+        {node.name: node for node in ir.from_proto(calibrated).graph},
+        input_moments(model, layers, frames),
     )
+    found = {}
+    for layer in (node for node in model.graph if node.name in layers):
+        name, kernel = layer.name or "", weights(layer)
+        source, quantized = (operand(theirs[name], index).producer() for index in (0, 1))
+        if not source or not quantized or {source.op_type, quantized.op_type} != {"DequantizeLinear"}:
+            continue
+        steps = np.broadcast_to(np.abs(weights(quantized)).ravel(), kernel.shape[output_axis(layer)]).astype(np.float32)
+        if name in moments:
+            levels = rounded(kernel.reshape(len(kernel), -1) / steps[:, None], moments[name], LIMITS[weight_bits])
+            kernel = (levels * steps[:, None]).reshape(kernel.shape)
+        input_scale = float(weights(source).max())  # a depthwise layer has one for each channel
+        found[name] = LayerScales(input_scale, weights(source, 2).dtype == np.uint8, steps, kernel)
+    return found

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from edge.export.graph import add_constant, add_node, operand, tidied, weights
+from edge.export.graph import add_constant, add_node, operand, tidied
 from edge.export.half import FLOAT, SMALLEST_HALF
 
 
@@ -14,6 +14,7 @@ class LayerScales:
     input_scale: float
     input_is_unsigned: bool
     weight_scales: np.ndarray  # one for each output channel
+    weights: np.ndarray  # on those scales' grid already, or to be rounded to it
 
 
 def output_axis(layer: ir.Node) -> int:
@@ -50,12 +51,14 @@ def with_int8(model: ir.Model, layers: dict[str, LayerScales], for_tensorrt: boo
             # Pooling keeps the peak and commutes with rounding: the layer before it can then write INT8.
             pool.replace_input_with(0, quantize(operand(pool, 0), scales))
         node.replace_input_with(0, quantize(source, scales))
-        _quantize_weights(node, _as_half(scales.weight_scales) if for_tensorrt else scales.weight_scales)
+        _quantize_weights(
+            node, scales.weights, _as_half(scales.weight_scales) if for_tensorrt else scales.weight_scales
+        )
     return tidied(model)
 
 
-def _quantize_weights(node: ir.Node, scales: np.ndarray) -> None:
-    graph, kernel, axis = node.graph, weights(node), output_axis(node)
+def _quantize_weights(node: ir.Node, kernel: np.ndarray, scales: np.ndarray) -> None:
+    graph, axis = node.graph, output_axis(node)
     assert graph is not None
     along = [-1 if index == axis else 1 for index in range(kernel.ndim)]
     parts = {

@@ -19,6 +19,7 @@ from edge.files import content_key
 from edge.metrics.tasks import TASKS
 from edge.networks.base import Network
 from edge.progress import progress, say
+from edge.training.allocator import keep_freed_memory
 from edge.training.checkpoint import Checkpoint, Provenance, Run
 from edge.training.crops import Crops
 from edge.training.objective import Objective
@@ -33,6 +34,7 @@ STEPS_BETWEEN_LOSS_READINGS = 20  # reading it waits for the GPU
 def train(start: Checkpoint, data: Splits, out: Path, parent: Network | None = None, half: bool = False) -> None:
     """Trains `start` by its recipe and writes the best weights to `out`. The same call resumes a killed run."""
     _check(start, data)
+    keep_freed_memory()
     pixels = [identity.pixels for identity in identify(data.train)]
     key = content_key(start.digest(), start.recipe.model_dump(), identify(data.train + data.tune), parent is None)
     resume_file = out.with_name(f"{out.name}.{key[:8]}.resume")

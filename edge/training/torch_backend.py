@@ -9,6 +9,7 @@ from edge.data.preprocess import Preprocessing
 from edge.networks.base import Network
 from edge.runtime.backend import Backend
 from edge.runtime.predictor import Predictor
+from edge.training.allocator import keep_freed_memory
 
 
 def best_device() -> torch.device:
@@ -23,6 +24,7 @@ class TorchBackend(Backend):
     """Runs a copy of `network`. On CUDA, `graph` replays one captured launch, and `half` computes in FP16."""
 
     def __init__(self, network: Network, shape: tuple[int, int, int], graph: bool = True, half: bool = False) -> None:
+        keep_freed_memory()
         self.device, self._half = best_device(), half
         self._network = copy.deepcopy(network).to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
         self._host = torch.zeros(1, *shape, pin_memory=self.device.type == "cuda")
