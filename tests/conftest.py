@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from edge.bundle import verify
 from edge.cli.main import main
 from edge.data.demo import write_demo
 
@@ -39,7 +40,8 @@ class Finished:
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def private_cache_and_brief_timing(tmp_path_factory):
+    verify.CHOOSING_SECONDS = verify.GATING_SECONDS = 0.03
     os.environ["EDGE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 

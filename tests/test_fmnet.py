@@ -39,8 +39,20 @@ def trained(edge, discs):
 
 
 def test_fmnet_learns_and_is_built_gated_on_its_own_metrics_and_run(edge, discs, trained, tmp_path):
+    # Four tune frames and seconds of training cannot resolve the default budgets.
+    budgets = [f"--budget=quantization.{name}=0.05" for name in ("s_measure", "e_measure", "f_measure", "mae")]
     report = edge(
-        "build", "--target", "cpu", "--checkpoint", trained, "--data", discs, "--out", tmp_path / "b", "--json"
+        "build",
+        "--target",
+        "cpu",
+        "--checkpoint",
+        trained,
+        "--data",
+        discs,
+        *budgets,
+        "--out",
+        tmp_path / "b",
+        "--json",
     ).json
     assert report["status"] == "verified" and report["stages"]["engine"]["s_measure"] > 0.8
     assert {"s_measure", "e_measure", "f_measure", "mae"} <= {check["name"] for check in report["checks"]}

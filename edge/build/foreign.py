@@ -17,6 +17,7 @@ from edge.errors import EdgeError
 from edge.export.from_torch import INPUT_NAME, OPSET, OUTPUT_NAME, simplified
 from edge.export.graph import add_constant, add_node, serialized, tidied
 from edge.export.half import FLOAT
+from edge.export.lint import NEWEST_OPSET
 from edge.files import content_key
 from edge.metrics.task import TaskName
 from edge.runtime.backend import Backend
@@ -71,7 +72,10 @@ class ForeignModel(Model):
                 proto = onnx.version_converter.convert_version(proto, OPSET)
         except RuntimeError as error:
             raise EdgeError(f"{self._path} cannot be raised to opset {OPSET}: {error}. Export it again.") from None
-        return simplified(self._adapted(proto))
+        model = simplified(self._adapted(proto))
+        if _opset(proto) > NEWEST_OPSET and all(map(_fits_tensorrts_opset, model.graph.all_nodes())):
+            model.opset_imports[""] = NEWEST_OPSET  # later ones mostly add types; the gate checks the result
+        return model
 
     def backend(self) -> Backend:
         model = self._adapted(self._proto)
@@ -151,6 +155,13 @@ def _read(path: Path) -> onnx.ModelProto:
         names = ", ".join(sorted(f"{domain}::{operator}" for domain, operator in unknown))
         raise EdgeError(f"{path} uses {names}, which no target runs. Export it with standard operators.")
     return proto
+
+
+def _fits_tensorrts_opset(node: ir.Node) -> bool:
+    if not onnx.defs.has(node.op_type, NEWEST_OPSET):
+        return False
+    schema = onnx.defs.get_schema(node.op_type, NEWEST_OPSET)
+    return not schema.deprecated and set(node.attributes) <= set(schema.attributes)
 
 
 def _opset(proto: onnx.ModelProto) -> int:

@@ -22,7 +22,7 @@ from edge.report.report import Candidate, Report
 from edge.runtime.backend import Runtime
 from edge.runtime.predictor import Predictor
 
-CHOOSING_SECONDS, GATING_SECONDS = 0.3, 1.5  # of timing
+CHOOSING_SECONDS, GATING_SECONDS = 0.3, 1.0  # of timing
 
 
 def verify(bundle: Bundle, runtime: Runtime) -> Report:

@@ -39,7 +39,7 @@ def narrowed(parent: Checkpoint, keep: float, channel_multiple: int) -> NetworkS
     if (least := multiply_adds(scaled(low), shape)) > budget:
         share = math.ceil(1000 * keep * least / budget) / 1000
         raise EdgeError(f"This network cannot be pruned to {keep:g} of its multiply-adds. Use --keep {share} or more.")
-    for _ in range(8):
+    for _ in range(7):
         middle = (low + high) / 2
         low, high = (middle, high) if multiply_adds(scaled(middle), shape) <= budget else (low, middle)
     return scaled(low)

@@ -20,6 +20,7 @@ from edge.progress import say, tracked
 from edge.runtime.onnx_runtime import cpu_session
 
 RANKING_TILES = 8
+MOST_SUSPECTS = 40  # with more layers than this, neighbours are tried together
 
 
 @dataclass(frozen=True)
@@ -65,12 +66,12 @@ class Quantizer:
         say("INT8 misses the budget on the tune frames. Looking for the layers responsible.")
         suspects, count = self._by_harm(scales, tune()), 1
         while count < len(suspects):
-            if holds((graph := without(suspects[:count])).onnx):
+            if holds((graph := without([name for group in suspects[:count] for name in group])).onnx):
                 break
             count += (count + 1) // 2
         return graph
 
-    def _by_harm(self, scales: dict[str, LayerScales], tune: CalibrationSet) -> list[str]:
+    def _by_harm(self, scales: dict[str, LayerScales], tune: CalibrationSet) -> list[list[str]]:
         """Worst first, by how far the output moves when that layer alone is INT8."""
         tiles, input_name = list(tune), self.model.graph.inputs[0].name
 
@@ -78,12 +79,13 @@ class Quantizer:
             session = cpu_session(serialized(model), fuse_int8=False)
             return np.stack([session.run(None, {input_name: tile})[0] for tile in tiles])
 
-        exact = outputs(self.model)
-        harm = {
-            name: np.square(outputs(with_int8(self.model, {name: scales[name]}, self.target.is_nvidia)) - exact).sum()
-            for name in tracked(list(scales), "Ranking layers")
-        }
-        return sorted(harm, key=lambda name: -np.nan_to_num(harm[name], nan=np.inf))
+        def harm(group: list[str]) -> float:
+            moved = outputs(with_int8(self.model, {name: scales[name] for name in group}, self.target.is_nvidia))
+            return float(np.nan_to_num(np.square(moved - exact).sum(), nan=np.inf))
+
+        exact, names, size = outputs(self.model), list(scales), -(-len(scales) // MOST_SUSPECTS) or 1
+        groups = [names[start : start + size] for start in range(0, len(names), size)]
+        return [group for _, group in sorted((-harm(group), group) for group in tracked(groups, "Ranking layers"))]
 
     def _finished(self, model: ir.Model, half: bool) -> bytes:
         model = to_half(model, self._fp32_nodes) if half else model

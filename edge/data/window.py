@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 DARKEST, KNEE, BRIGHTEST = 15.0, 235.0, 270.0  # levels
-LEAST_SCENE_SPAN, MOST_SCENE_SPAN = 60.0, 170.0  # levels between the scene's dark and bright ends
-LEAST_NOISE, MOST_NOISE = 0.5, 2.5  # levels, as a standard deviation
+LEAST_SCENE_SPAN, MOST_SCENE_SPAN = 60.0, 220.0  # levels between the scene's dark and bright ends
+LEAST_NOISE, MOST_NOISE = 0.5, 5.0  # levels, as a standard deviation
 SCENE_LEVEL = 110.0
 FULL_SCALES = (1023, 4095, 16383, 65520, 65532, 65535)
 LARGEST_TARGET, GLINT_HALO = 81, 15  # pixels: an area, and a width
@@ -43,12 +43,12 @@ def found_window(frame: np.ndarray) -> np.ndarray:
     stride = max(1, int((frame.size / SAMPLES) ** 0.5))
     left, right = (frame[::stride, start : frame.shape[1] - 1 + start : stride] for start in (0, 1))
     low, high = np.percentile(left, (0.5, 97))  # which leaves room for glint on a few percent of the frame
-    noise = _noise(np.abs(left.astype(np.float32) - right).ravel(), is_counts=frame.dtype.kind == "u")
+    noise, step = _noise_and_step(np.abs(left.astype(np.float32) - right).ravel(), frame.dtype.kind == "u")
     peak = float(frame.max())
     span = max(high - low, noise) or (peak - low) / 255 or 1.0  # a constant frame may still have a spot on it
     noise = noise or span / 255
-    least = min(LEAST_SCENE_SPAN / span, LEAST_NOISE / noise)
-    most = min(MOST_SCENE_SPAN / span, MOST_NOISE / noise)
+    most = min(MOST_SCENE_SPAN / span, MOST_NOISE / noise, 1 / step if step else np.inf)
+    least = min(LEAST_SCENE_SPAN / span, LEAST_NOISE / noise, most)
     room, reach = KNEE - DARKEST, max(peak - low, span)
     if is_glint := reach * least > 2 * room or (reach * most > room and _is_saturated(frame, peak)):
         halo = cv2.dilate((frame > low + reach / 2).view(np.uint8), np.ones((GLINT_HALO, GLINT_HALO), np.uint8))
@@ -64,13 +64,15 @@ def _is_saturated(frame: np.ndarray, peak: float) -> bool:
     return peak in FULL_SCALES or int(np.count_nonzero(frame == peak)) > LARGEST_TARGET
 
 
-def _noise(differences: np.ndarray, is_counts: bool) -> float:
-    """The standard deviation of pixel noise, from neighbours' differences less the largest, which are edges."""
-    keep = int(0.9 * differences.size)
+def _noise_and_step(differences: np.ndarray, is_counts: bool) -> tuple[float, float]:
+    """From neighbours' differences: the noise's standard deviation, and the frame's own finest step.
+
+    A step is never stretched past one level, or a smooth sky would become terraces.
+    """
+    keep, steps = int(0.9 * differences.size), differences[differences > 0]  # the largest are edges
     deviation = float(np.partition(differences, keep)[:keep].mean()) / 0.93  # that mean, for unit Gaussian noise
-    # Coarse steps are noise too: a smooth sky in few grey levels must not become terraces.
-    steps = differences[differences > 0]
-    return max(deviation, float(steps.min()) / 2 if steps.size > differences.size / 50 else 0.5 * is_counts)
+    step = float(steps.min()) if steps.size > differences.size / 50 else float(is_counts)
+    return max(deviation, step / 2), step
 
 
 def _eased(levels: np.ndarray, knee: float) -> np.ndarray:

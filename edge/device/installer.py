@@ -102,7 +102,8 @@ def environment(root: Path, incoming: Path, plan: dict[str, Any]) -> Path | None
         run([sys.executable, "-m", "venv", "--clear", "--without-pip", *sharing, venv])
         pip = next(wheel for wheel in wheels if wheel.name.startswith("pip-")) / "pip"
         options = ["--isolated", "--disable-pip-version-check", "--no-index", "--no-deps", "--ignore-installed"]
-        run([venv / "bin/python", pip, "install", *options, *wheels])
+        # By their names alone: pip would read a ";" in the folder's name as the start of a marker.
+        run([venv / "bin/python", pip, "install", *options, *(wheel.name for wheel in wheels)], incoming / "wheels")
         (venv / "ready").touch()
     return venv
 
@@ -192,8 +193,8 @@ WantedBy={"multi-user.target" if is_system else "default.target"}
 """
 
 
-def run(command: list[Any]) -> None:
-    result = subprocess.run(command, capture_output=True, text=True)
+def run(command: list[Any], folder: Path | None = None) -> None:
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if result.returncode:
         raise Refusal(last_line(result))
 
