@@ -129,8 +129,8 @@ def test_the_lint_catches(small_graphs, spoil, fault):
 
 def test_the_small_graphs_compile_and_stay_lean(small_graphs, compile_for_rtx):
     limits = {
-        "int8": {"quantizers": 26, "casts": 22, "unaligned": 20, "nodes": 487, "megabytes": 0},
-        "fp16": {"quantizers": 0, "casts": 22, "unaligned": 9, "nodes": 409, "megabytes": 0},
+        "int8": {"quantizers": 15, "casts": 22, "unaligned": 9, "nodes": 454, "megabytes": 21},
+        "fp16": {"quantizers": 0, "casts": 22, "unaligned": 9, "nodes": 409, "megabytes": 19},
     }
     counts = {
         precision: lint.costs(model := parsed(graph))

@@ -32,6 +32,7 @@ def test_a_users_model_is_gated_against_its_own_fp32_output(build, tmp_path, sha
         write_toy(tmp_path / "toy.onnx", **shape), *options, "--budget", "quantization.miou=3", target=target
     )
     assert report.json["status"] != "failed" and report.json["stages"]["engine"]["pd"] > 60
+    assert ("int8" in report.json["candidates"]) == (target == "cpu")  # 16 channels are too few for tensor cores
     if target == "cpu":
         assert Detector(tmp_path / "b")(demo_scene(3, 130, 70)[0]).mask.shape == (70, 130)
 
@@ -39,9 +40,9 @@ def test_a_users_model_is_gated_against_its_own_fp32_output(build, tmp_path, sha
 class TwoClassUNet(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.down = torch.nn.Sequential(torch.nn.Conv2d(3, 16, 3, 2, 1), torch.nn.BatchNorm2d(16), torch.nn.PReLU(16))
-        self.attend, self.up = torch.nn.Linear(16, 16), torch.nn.ConvTranspose2d(16, 16, 2, 2)
-        self.out = torch.nn.Conv2d(35, 2, 1)
+        self.down = torch.nn.Sequential(torch.nn.Conv2d(3, 32, 3, 2, 1), torch.nn.BatchNorm2d(32), torch.nn.PReLU(32))
+        self.attend, self.up = torch.nn.Linear(32, 32), torch.nn.ConvTranspose2d(32, 32, 2, 2)
+        self.out = torch.nn.Conv2d(67, 2, 1)
 
     def forward(self, frame):
         deep = self.down(frame)

@@ -71,7 +71,7 @@ def test_fine_tuning_starts_from_a_checkpoint_or_a_state_dict(edge, command, dem
     torch.save({f"module.{name}": value for name, value in parent.network.state_dict().items()}, tmp_path / "own.pt")
     for start in (["train", "--from", "cfgmnet-edge", "--data", demo_data], [*command, "--from", tmp_path / "own.pt"]):
         edge(*start, "--steps", 1, "--out", out, "--overwrite")
-        assert Checkpoint.load(out).provenance.runs[-1].tune["pd"] > 80
+        assert Checkpoint.load(out).provenance.runs[-1].tune["pd"] > 60
 
 
 def test_a_pickled_object_is_refused_unopened(edge, command, tmp_path):

@@ -80,6 +80,11 @@ def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: R
     calibration = choose_calibration(frames.calibration_pool(), model.preprocessing, recipe.frames)
     make = graph_maker(model, target, runtime, recipe, calibration, scored["tune"], validation, request.budgets)
     graphs = {precision: make(precision) for precision in precisions}
+    if "int8" in graphs and b"QuantizeLinear" not in graphs["int8"].onnx:
+        del graphs["int8"]  # it would be INT8 in name only
+        if not graphs:
+            raise EdgeError(f"No layer of {model.name} suits INT8 on this target. Leave --precision out.")
+        say("No layer suits INT8 on this target.")
     for precision, graph in graphs.items():
         (draft / folder.graph_file(precision)).write_bytes(graph.onnx)
     files = [*map(folder.graph_file, graphs), *(frame.file for frame in validation.frames)]
