@@ -76,7 +76,8 @@ def test_pruning_on_unlabelled_frames_gives_a_smaller_network_that_follows_its_p
     child = Checkpoint.load(out)
     assert child.network.mamba["4"].mixer.A_log.shape == (8, 2)
     assert child.provenance.runs[-1].distilled and child.provenance.runs[-1].tune["miou"] > 50
-    assert set(child.provenance.trained_on) > set(Checkpoint.load("cfgmnet-edge").provenance.trained_on)
+    inherited = Checkpoint.load("cfgmnet-edge").provenance.trained_on
+    assert len(child.provenance.trained_on) == len(inherited) + 56 // 2  # the rest is left for tuning and for a gate
 
 
 def test_what_pruning_cannot_do_is_refused(edge, demo_data, tmp_path):

@@ -7,12 +7,9 @@ from pathlib import Path
 from edge.bundle.manifest import DataFacts, Role
 from edge.data.datasets import load_dataset, load_datasets
 from edge.data.demo import write_demo
-from edge.data.samples import Sample, Splits, hold_out, identify
-from edge.data.unlabelled import load_unlabelled, scratch_folder
+from edge.data.samples import Sample, Splits, identify
+from edge.data.unlabelled import load_unlabelled, scratch_folder, split_unlabelled
 from edge.errors import EdgeError
-
-UNLABELLED_SHARE = 0.25  # for tuning, and again for testing: agreement needs many frames and calibration few
-MOST_UNLABELLED = 400  # that a bundle carries in each role
 
 
 @dataclass(frozen=True)
@@ -25,8 +22,7 @@ class Frames:
     def gather(cls, data: Sequence[Path], unlabelled: Sequence[Path]) -> "Frames":
         is_demo = not data and not unlabelled
         labelled = load_dataset(write_demo(scratch_folder() / "demo data")) if is_demo else load_datasets(data)
-        tune, test, train = hold_out(load_unlabelled(unlabelled), [0 if data else UNLABELLED_SHARE, UNLABELLED_SHARE])
-        frames = cls(labelled, Splits(train, _thinned(tune), _thinned(test)), is_demo)
+        frames = cls(labelled, split_unlabelled(load_unlabelled(unlabelled), bool(data)), is_demo)
         identify(frames.everything())
         return frames
 
@@ -66,7 +62,3 @@ class Frames:
             frame_size=self.shared_size(),
         )
         return fresh, facts
-
-
-def _thinned(samples: list[Sample]) -> list[Sample]:
-    return samples[:: -(-len(samples) // MOST_UNLABELLED) or 1]

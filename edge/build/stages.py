@@ -51,7 +51,7 @@ def pruned_model(model: Model, request: BuildRequest, target: Target, frames: Fr
     parent, data = model.checkpoint, frames.labelled
     sensor = {name: value for name, value in request.preprocessing.items() if name != "size"}
     parent.recipe = changed(parent.recipe, {"preprocessing": sensor})
-    taught_on = data.train + data.tune + frames.unlabelled.train
+    taught_on = data.train + data.tune + frames.unlabelled.train + frames.unlabelled.tune
     code = code_digest("networks/*.py", "training/*.py", "compress/prune.py", "compress/distil.py")
     settings = request.keep, target.channel_multiple, request.training, parent.recipe.model_dump()
     path = cache_path("pruned", model.digest, settings, identify(taught_on), code, suffix=".safetensors")
@@ -59,7 +59,7 @@ def pruned_model(model: Model, request: BuildRequest, target: Target, frames: Fr
         say("Reusing the pruned checkpoint.")
     else:
         recipe = recipe_keeping(parent, request.keep, target.channel_multiple)
-        prune_and_distil(parent, recipe, request.training, data, frames.unlabelled.train, path)
+        prune_and_distil(parent, recipe, request.training, data, frames.unlabelled, path)
     child = CheckpointModel(path)
     child.name, child.preprocessing = f"{model.name}, pruned to {request.keep:g}", model.preprocessing
     return child

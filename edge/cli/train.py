@@ -57,13 +57,13 @@ def prune(
     from edge.bundle.target import Target
     from edge.compress.distil import prune_and_distil, recipe_keeping
     from edge.data.datasets import load_datasets
-    from edge.data.unlabelled import load_unlabelled
+    from edge.data.unlabelled import load_unlabelled, split_unlabelled
     from edge.training import start
     from edge.training.checkpoint import Checkpoint
     from edge.training.recipe import Recipe
 
     start.check_output(out, checkpoint, overwrite)
     parent, profile = Checkpoint.load(checkpoint), catalog.load(Target, "targets", target)
-    frames = load_datasets(data or []), load_unlabelled(unlabelled or [])
+    frames = load_datasets(data or []), split_unlabelled(load_unlabelled(unlabelled or []), bool(data))
     recipe = catalog.load(Recipe, "models", model) if model else recipe_keeping(parent, keep, profile.channel_multiple)
     prune_and_distil(parent, recipe, options.duration(steps, minutes), *frames, out)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from edge.compress.prune import narrowed, pruned
-from edge.data.samples import TUNE_SHARE, Sample, Splits, hold_out, identify
+from edge.data.samples import Splits, identify
 from edge.errors import EdgeError
 from edge.networks.cost import multiply_adds
 from edge.progress import say
@@ -22,15 +22,13 @@ def recipe_keeping(parent: Checkpoint, keep: float, channel_multiple: int) -> Re
 
 
 def prune_and_distil(
-    parent: Checkpoint, recipe: Recipe, training: dict[str, Any], data: Splits, unlabelled: list[Sample], out: Path
+    parent: Checkpoint, recipe: Recipe, training: dict[str, Any], data: Splits, unlabelled: Splits, out: Path
 ) -> None:
     """`training` holds changes to the recipe's training table."""
-    spare_tune, unlabelled = hold_out(unlabelled, [0 if data.tune else TUNE_SHARE])
-    held_out = {identity.pixels for identity in identify(data.tune + data.test)} if unlabelled else set()
-    unseen = [
-        s for s, identity in zip(unlabelled, identify(unlabelled), strict=True) if identity.pixels not in held_out
-    ]
-    data = Splits(data.train + unseen, data.tune + spare_tune)
+    scored = {identity.pixels for identity in identify(data.tune + data.test)} if unlabelled.train else set()
+    copies = [identity.pixels in scored for identity in identify(unlabelled.train)]
+    unseen = [sample for sample, is_copy in zip(unlabelled.train, copies, strict=True) if not is_copy]
+    data = Splits(data.train + unseen, data.tune + unlabelled.tune)
     if not data.train:
         raise EdgeError("Pruning needs frames to fine-tune on. Give --data or --unlabelled.")
     recipe = changed(recipe.model_copy(update={"preprocessing": parent.recipe.preprocessing}), {"training": training})

@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from edge.data.images import IMAGE_SUFFIXES, list_files, read_pages
-from edge.data.samples import Sample
+from edge.data.samples import Sample, Splits, hold_out
 from edge.data.video import VIDEO_SUFFIXES, read_video
 from edge.errors import EdgeError
 from edge.progress import tracked
 
 MOST_FRAMES_PER_FILE = 256  # evenly spaced; closer ones are near copies
+HELD_OUT_SHARE, MOST_HELD_OUT = 0.25, 400  # for testing, and again for tuning
 STACK_SUFFIXES = {".tif", ".tiff", ".npy"}
 
 
@@ -38,6 +39,12 @@ def load_unlabelled(roots: Sequence[Path]) -> list[Sample]:
             recording = relative.parent.as_posix() if len(relative.parts) > 2 else None
             samples += _samples_in(path, relative.as_posix(), recording)
     return samples
+
+
+def split_unlabelled(samples: list[Sample], has_labels: bool) -> Splits:
+    """The same for pruning and building, so that a build has frames left that the model has not seen."""
+    test, tune, train = hold_out(samples, [HELD_OUT_SHARE, 0 if has_labels else HELD_OUT_SHARE])
+    return Splits(train, *(part[:: -(-len(part) // MOST_HELD_OUT) or 1] for part in (tune, test)))
 
 
 def _samples_in(path: Path, name: str, recording: str | None) -> list[Sample]:
