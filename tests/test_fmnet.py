@@ -56,7 +56,7 @@ def test_fmnet_learns_and_is_built_gated_on_its_own_metrics_and_run(edge, discs,
     ).json
     assert report["status"] == "verified" and report["stages"]["engine"]["s_measure"] > 0.8
     assert {"s_measure", "e_measure", "f_measure", "mae"} <= {check["name"] for check in report["checks"]}
-    assert "S-measure" in (tmp_path / "b/report.html").read_text()
+    assert report["evidence"] == "insufficient" and "S-measure" in (tmp_path / "b/report.html").read_text()
     edge("run", tmp_path / "b", discs / "Imgs/0.jpg", "--masks", tmp_path / "masks")
     assert (cv2.imread(str(tmp_path / "masks/0.png"), 0) == cv2.imread(str(discs / "GT/0.png"), 0)).mean() > 0.9
 

@@ -14,6 +14,7 @@ from edge.metrics.intervals import percentile_interval, resampled_totals
 from edge.settings import Settings
 
 TaskName = Literal["small-target", "camouflage"]
+LEAST_EVIDENCE = 20  # a bootstrap over fewer is too sure of itself
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,8 @@ class Comparison:
         assert check.interval is not None
         # An interval narrows with the square root of the evidence.
         shortfall = ((check.interval[1] - check.interval[0]) / 2 / limit) ** 2 if limit else 0
-        return check.model_copy(update={"needed": int(np.ceil(shortfall * self.before[self.task.unit]))})
+        needed = max(LEAST_EVIDENCE, int(np.ceil(shortfall * self.before[self.task.unit])))
+        return check.model_copy(update={"needed": needed})
 
     def rise(self, metric: str, allowance: float, share: float = 0) -> Check:
         return self._change(metric, "rises by", 1, max(allowance, share * self.before[metric]))
