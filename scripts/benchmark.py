@@ -17,18 +17,20 @@ import cv2
 import numpy as np
 from peers import stock_int8
 from plain_export import plain_export
-from results import table
+from results import engine, table
 
 from edge import Detector
 from edge.build.pipeline import build
 from edge.build.request import BuildRequest
+from edge.bundle.folder import Bundle
 from edge.data.datasets import load_dataset
 from edge.data.demo import demo_scene, write_demo
+from edge.runtime.predictor import Predictor
 from edge.runtime.processor import processor_name, usable_cores
 from edge.training.checkpoint import Checkpoint
 
-ROUNDS, SECONDS_A_TURN, VIDEO_FRAMES = 15, 0.15, 120
-LARGER_SIZES = (640, 512), (1280, 1024)
+ROUNDS, SECONDS_A_TURN, VIDEO_FRAMES = 13, 0.15, 120
+LARGER_SIZES = {(640, 512): (8, 24, 48), (1280, 1024): (2, 8, 1)}  # train, tune and test frames
 EDGE = Path(sys.executable).with_name("edge")
 Timer = Callable[[], float]  # gives seconds
 
@@ -68,11 +70,11 @@ def peer_timers(sirst: Path, frame: np.ndarray) -> dict[str, Timer]:
     }
 
 
-def detector_for(data: Path, out: Path) -> Detector:
-    return Detector(build(BuildRequest(target="cpu", out=out, data=[data], precision="int8"))[1])
+def built(data: Path, out: Path) -> Path:
+    return build(BuildRequest(target="cpu", out=out, data=[data], precision="int8"))[1]
 
 
-def detector_timer(detector: Detector, frames: list[np.ndarray]) -> Timer:
+def detector_timer(detector: Predictor, frames: list[np.ndarray]) -> Timer:
     cycle = itertools.cycle(frames)
     return timer(lambda: detector(next(cycle)))
 
@@ -117,7 +119,7 @@ def resident_megabytes(bundle: Path, video: Path) -> float:
 
 
 def main(sirst: Path, scratch: Path) -> None:
-    detector = detector_for(sirst, scratch / "256")
+    detector = Detector(built(sirst, scratch / "256"))
     scenes = {name: [demo_scene(3 * n + kind)[0] for n in range(12)] for name, kind in (("sky", 0), ("clutter", 2))}
     timers = peer_timers(sirst, detector.preprocessing.normalize(scenes["clutter"][0])[None])
     ratios = [(f"{peer}, over ours", peer, "forward pass", 1.0) for peer in timers]
@@ -127,9 +129,9 @@ def main(sirst: Path, scratch: Path) -> None:
         ratios.append((f"`Detector` on {name}, over the forward pass", f"`Detector`, {name}", "forward pass", 1.0))
     timers["`edge run`, video"] = video_timer(scratch / "256", write_video(scratch / "256.mp4", scenes["clutter"]))
     ratios.append(("`edge run` on video, over `Detector`", "`edge run`, video", "`Detector`, clutter", 1.0))
-    for size in LARGER_SIZES:
+    for size, counts in LARGER_SIZES.items():
         name = "{}x{}".format(*size)
-        larger = detector_for(write_demo(scratch / f"data {name}", (4, 4, 4), size), scratch / name)
+        larger = engine(Bundle(built(write_demo(scratch / f"data {name}", counts, size), scratch / name)), "int8")
         timers[f"`Detector`, {name}"] = detector_timer(larger, [demo_scene(n, *size)[0] for n in (2, 5)])
         label = f"Time per pixel at {name}, over 256x256"
         ratios.append((label, f"`Detector`, {name}", "`Detector`, clutter", 256 * 256 / (size[0] * size[1])))

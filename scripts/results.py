@@ -21,6 +21,7 @@ from edge.bundle.validation import Validation
 from edge.data.datasets import load_dataset, load_datasets
 from edge.export.from_torch import export
 from edge.export.graph import serialized
+from edge.export.simulation import Simulation
 from edge.metrics.evaluate import evaluate
 from edge.metrics.tasks import TASKS
 from edge.report.report import Report
@@ -82,6 +83,7 @@ def main(root: Path, scratch: Path) -> None:
         "INT8 for Jetson, simulated": engine(bundles["jetson-orin"], "int8"),
         "**INT8, `cpu` engine**": (ours := engine(bundles["cpu"], "int8")),
         "INT8, stock NNCF and OpenVINO": Predictor(runtime.load(runtime.compile(stock)), *settings),
+        "INT8, stock NNCF, simulated": Predictor(Simulation().load(stock), *settings),
     }
     tables = {"gate": gate_table(reports)}
     for name, published in PAPER.items():
