@@ -18,8 +18,10 @@ from edge.metrics.tasks import TASKS
 from edge.progress import say
 from edge.runtime.backend import Runtime
 from edge.runtime.predictor import Predictor
+from edge.settings import changed
 
-QUANTIZING_CODE = ("networks/*.py", "export/*.py", "compress/*.py", "build/foreign.py", "metrics/*.py", "data/*.py")
+TUNE_MARGIN = 0.5  # a graph that only just holds on the tune frames fails on the test frames half of the time
+QUANTIZING_CODE = ("networks/*.py", "export/*.py", "compress/*.py", "build/*.py", "metrics/*.py", "data/*.py")
 
 
 def graph_maker(
@@ -34,6 +36,8 @@ def graph_maker(
 ) -> Callable[[Precision], Graph]:
     """Makes the model's graph in a precision, or takes it from the cache."""
 
+    with_margin = changed(budgets, {"quantization": {"miou": budgets.quantization.miou * TUNE_MARGIN}})
+
     def holds(graph: bytes) -> bool:
         backend = runtime.load(runtime.compile(graph))
         cases = validation.cases("tune", "Scoring INT8 on tune frames")
@@ -41,7 +45,7 @@ def graph_maker(
             trial = run_trial(TASKS[model.task], Predictor(backend, model.preprocessing, model.threshold), cases)
         finally:
             backend.close()
-        return trial.holds_quantization(budgets)
+        return trial.holds_quantization(with_margin)
 
     @cache
     def quantizer() -> Quantizer:
