@@ -41,7 +41,7 @@ class Finished:
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache_and_brief_timing(tmp_path_factory):
-    verify.CHOOSING_SECONDS = verify.GATING_SECONDS = 0.03
+    verify.CHOOSING_SECONDS, verify.GATING_SECONDS = 0.15, 0.03
     os.environ["EDGE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 

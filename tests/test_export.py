@@ -73,7 +73,7 @@ def compile_for_rtx(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("size", [(64, 64), (48, 176)])
 def test_the_rewritten_export_equals_torch_on_fresh_input_with_no_loop(size):
-    network, frame = Checkpoint.load("cfgmnet-edge").network, demo_scene(1, *size[::-1])[0] / np.float32(64) - 2
+    network, frame = Checkpoint.load("cfgmnet-edge").network, demo_scene(3, *size[::-1])[0] / np.float32(64) - 2
     plain = export(network, (1, *size))
     model = rewritten(plain, channel_multiple=8)
     assert not {node.op_type for node in model.graph} & {"Loop", "Scan", "CumSum", "Shape", "BatchNormalization"}
