@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from edge.bundle.target import Target
+from edge.bundle.target import EXTRA_FOR_BACKEND, Target
 from edge.errors import EdgeError
 from edge.runtime.backend import Runtime
 
@@ -15,7 +15,7 @@ def runtime_for(target: Target) -> Runtime:
     if target.backend == "tensorrt":
         return _tensorrt(target)
     if find_spec(target.backend) is None:
-        extra = "cpu" if target.backend == "openvino" else "onnxruntime"
+        extra = EXTRA_FOR_BACKEND[target.backend]
         raise NotTheTarget(f"{target.backend} is not installed. In edge's folder, run: pip install '.[{extra}]'")
     if target.backend == "openvino":
         from edge.runtime.open_vino import OpenVino

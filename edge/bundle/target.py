@@ -8,6 +8,7 @@ from edge.settings import Settings
 
 Precision = Literal["int8", "fp16", "fp32"]
 BackendName = Literal["openvino", "onnxruntime", "tensorrt"]
+EXTRA_FOR_BACKEND = {"openvino": "cpu", "onnxruntime": "onnxruntime", "tensorrt": "jetson"}  # on a device
 
 
 class Target(Settings):

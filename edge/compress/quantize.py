@@ -40,18 +40,20 @@ class Quantizer:
         if precision == "int8":
             return self._int8(holds, tune)
         if precision == "fp16":
-            kept = {name: self._fp32_nodes[name] for name in self.layers if name in self._fp32_nodes}
-            return Graph(self._finished(self.model, half=True), kept)
+            return Graph(self._finished(self.model, half=True), self._fp32_layers())
         return Graph(self._finished(self.model, half=False), {})
 
     @cached_property
     def _fp32_nodes(self) -> dict[str, str]:
         return fp32_nodes(self.model, self.frames, self.recipe.fp32_layers)
 
+    def _fp32_layers(self) -> dict[str, str]:
+        return {name: self._fp32_nodes[name] for name in self.layers if name in self._fp32_nodes}
+
     def _int8(self, holds: Callable[[bytes], bool], tune: Callable[[], CalibrationSet]) -> Graph:
         reasons = unsuited_to_int8(self.model, self.recipe, self.target)
         if self.target.is_nvidia:
-            reasons |= {name: self._fp32_nodes[name] for name in self.layers if name in self._fp32_nodes}
+            reasons |= self._fp32_layers()
         wanted = set(self.layers) - set(reasons)
         scales = calibrate(self.model, wanted, self.frames, self.recipe, self.target.weight_bits) if wanted else {}
         reasons |= dict.fromkeys(sorted(wanted - set(scales)), "NNCF found no range for it")

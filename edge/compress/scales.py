@@ -65,10 +65,8 @@ def calibrate(
             ignored_scope=nncf.IgnoredScope([n.name for n in model.graph if n.name not in layers], validate=False),
             advanced_parameters=advanced,
         )
-    theirs, moments = (
-        {node.name: node for node in ir.from_proto(calibrated).graph},
-        input_moments(model, layers, frames),
-    )
+    theirs = {node.name: node for node in ir.from_proto(calibrated).graph}
+    moments = input_moments(model, layers, frames)
     found = {}
     for layer in (node for node in model.graph if node.name in layers):
         name, kernel = layer.name or "", weights(layer)

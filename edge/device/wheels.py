@@ -10,11 +10,10 @@ from importlib import metadata, resources
 from pathlib import Path
 from typing import NamedTuple
 
-from edge.bundle.target import Target
+from edge.bundle.target import EXTRA_FOR_BACKEND, Target
 from edge.errors import EdgeError
 
 DISTRIBUTION = "cfgm-edge"
-EXTRA_FOR_BACKEND = {"openvino": "cpu", "onnxruntime": "onnxruntime", "tensorrt": "jetson"}
 OLDEST_GLIBC_MINOR = 17
 
 

@@ -47,20 +47,17 @@ def add_constant(graph: ir.Graph, name: str, array: np.ndarray) -> ir.Value:
 def set_constant(node: ir.Node, index: int, array: np.ndarray) -> None:
     """For this node alone, even if it shared the old one."""
     assert node.graph is not None
-    if len(node.inputs) <= index:
-        node.resize_inputs(index + 1)
     node.replace_input_with(index, add_constant(node.graph, f"{node.name}/input{index}", array))
 
 
 def add_node(
-    graph: ir.Graph, op_type: str, name: str, inputs: Sequence[ir.Value], dtype: ir.DataType | None, **attributes: Any
+    graph: ir.Graph, op_type: str, name: str, inputs: Sequence[ir.Value], dtype: ir.DataType, **attributes: Any
 ) -> ir.Value:
     """Appends a node with one output; `tidied` moves it into place."""
     node = ir.node(op_type, inputs, attributes, name=name)
     graph.append(node)
     node.outputs[0].name = f"{name}_output"
-    if dtype is not None:
-        node.outputs[0].dtype = dtype
+    node.outputs[0].dtype = dtype
     return node.outputs[0]
 
 

@@ -39,7 +39,8 @@ def with_int8(model: ir.Model, layers: dict[str, LayerScales], for_tensorrt: boo
             grid = [
                 add_constant(graph, f"{name}/{n}", np.array(v)) for n, v in (("scale", scale), ("zero", integer(0)))
             ]
-            integers = add_node(graph, "QuantizeLinear", f"{name}/Q", [value, *grid], grid[1].dtype)
+            dtype = ir.DataType.from_numpy(np.dtype(integer))
+            integers = add_node(graph, "QuantizeLinear", f"{name}/Q", [value, *grid], dtype)
             quantized[value] = add_node(graph, "DequantizeLinear", f"{name}/DQ", [integers, *grid], FLOAT)
         return quantized[value]
 
