@@ -49,7 +49,7 @@ def graph_maker(
 
     @cache
     def quantizer() -> Quantizer:
-        return Quantizer(model.graph(), target, calibration, recipe)
+        return Quantizer(model.graph(), target, calibration, recipe, model.threshold)
 
     settings = [part.model_dump() for part in (model.preprocessing, target, recipe, budgets.quantization)]
     tiles = [(sample.identity().pixels, tile) for sample, tile, _ in calibration.choices]
@@ -59,13 +59,13 @@ def graph_maker(
         path = cache_path("graphs", precision, inputs, code_digest(*QUANTIZING_CODE), suffix=".onnx")
         if (notes := path.with_suffix(".json")).exists() and path.exists():
             say(f"Reusing the {precision.upper()} graph.")
-            return Graph(path.read_bytes(), json.loads(notes.read_bytes()))
+            return Graph(path.read_bytes(), **json.loads(notes.read_bytes()))
         say(f"Making the {precision.upper()} graph.")
         graph = quantizer().graph(
             precision, holds, lambda: choose_calibration(tune, model.preprocessing, RANKING_TILES)
         )
         write_whole(path, graph.onnx)
-        write_whole(notes, json.dumps(graph.float_layers))
+        write_whole(notes, json.dumps({name: value for name, value in vars(graph).items() if name != "onnx"}))
         return graph
 
     return make

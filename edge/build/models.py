@@ -26,7 +26,7 @@ class Model(ABC):
 
     @abstractmethod
     def graph(self) -> ir.Model:
-        """FP32, static at the preprocessing's size, from normalized frames to probabilities."""
+        """FP32, static at the preprocessing's size, from normalized frames to probabilities and any screen."""
 
     @abstractmethod
     def backend(self) -> Backend:
@@ -45,7 +45,7 @@ class CheckpointModel(Model):
         self.trained_on = frozenset(checkpoint.provenance.trained_on)
 
     def graph(self) -> ir.Model:
-        return export(self.checkpoint.network, self.preprocessing.shape)
+        return export(self.checkpoint.network, self.preprocessing.shape, self.checkpoint.network.has_screen)
 
     def backend(self) -> Backend:
         return TorchBackend(self.checkpoint.network, self.preprocessing.shape)

@@ -80,7 +80,7 @@ def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: R
     calibration = choose_calibration(frames.calibration_pool(), model.preprocessing, recipe.frames)
     make = graph_maker(model, target, runtime, recipe, calibration, scored["tune"], validation, request.budgets)
     graphs = {precision: make(precision) for precision in precisions}
-    if "int8" in graphs and b"QuantizeLinear" not in graphs["int8"].onnx:
+    if "int8" in graphs and not graphs["int8"].has_int8:
         del graphs["int8"]  # it would be INT8 in name only
         if not graphs:
             raise EdgeError(f"No layer of {model.name} suits INT8 on this target. Leave --precision out.")
@@ -97,6 +97,7 @@ def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: R
         threshold=model.threshold,
         budgets=request.budgets,
         graphs={precision: graph.float_layers for precision, graph in graphs.items()},
+        screened=tuple(precision for precision, graph in graphs.items() if graph.is_screened),
         models={stage: each.facts() for stage, each in models.items()},  # type: ignore[misc]
         data=data,
         calibration=tuple(

@@ -10,7 +10,7 @@ from edge.metrics.budgets import Budgets
 from edge.metrics.task import TaskName
 from edge.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Role = Literal["tune", "test", "unlabelled"]
 InsideBundle = Annotated[str, StringConstraints(pattern=r"^(\w[\w.-]*/)?\w[\w.-]*$")]
 
@@ -60,6 +60,7 @@ class Manifest(Settings):
     budgets: Budgets
     # Each graph, fastest first, with its layers that stay above that precision and the reasons.
     graphs: dict[Precision, dict[str, str]] = Field(min_length=1)
+    screened: tuple[Precision, ...] = ()  # the graphs whose time depends on the scene; not in format 1
     models: dict[Literal["reference", "pruned"], ModelFacts]
     data: DataFacts
     calibration: tuple[CalibrationTile, ...]

@@ -42,8 +42,10 @@ def verify(bundle: Bundle, runtime: Runtime) -> Report:
             cases = validation.cases("unlabelled", "Scoring unlabelled frames")
             for check in run_trial(task, predictor, cases, findings.add_changes).checks(budgets):
                 checks.append(check.model_copy(update={"scope": f"{check.scope}, unlabelled", "needed": 0}))
-        speed = None if runtime.is_simulated else measure_speed(predictor, timing_frames(bundle), GATING_SECONDS)
-        checks += _speed_checks(speed, budgets)
+        speed = None
+        if not runtime.is_simulated:
+            speed = measure_speed(predictor, timing_frames(bundle), GATING_SECONDS, precision in manifest.screened)
+            checks += _speed_checks(speed, budgets)
         layers = predictor.backend.layer_precisions()
 
     passed, needed = all(check.passed for check in checks), max(check.needed for check in checks)
@@ -115,12 +117,13 @@ def _choose(
     return [*clean, *blameless, list(predictors)[-1]][0]
 
 
-def _speed_checks(speed: Speed | None, budgets: Budgets) -> list[Check]:
-    checks = []
-    if speed and budgets.min_fps:
-        fps = speed.end_to_end.fps
+def _speed_checks(speed: Speed, budgets: Budgets) -> list[Check]:
+    """A sensor must keep up in any scene, so the slower case counts."""
+    checks, cases = [], list(filter(None, (speed.end_to_end, speed.worst_case)))
+    if budgets.min_fps:
+        fps = min(case.fps for case in cases)
         checks.append(Check(name="min_fps", label="Frames a second", value=fps, limit=budgets.min_fps, is_floor=True))
-    if speed and budgets.max_p99_ms:
-        p99 = speed.end_to_end.p99_ms
+    if budgets.max_p99_ms:
+        p99 = max(case.p99_ms for case in cases)
         checks.append(Check(name="max_p99_ms", label="p99 latency, ms", value=p99, limit=budgets.max_p99_ms))
     return checks

@@ -57,7 +57,8 @@ def _bench_bundle(path: Path, seconds: float) -> dict[str, "Benchmark"]:
     bundle, runtime = detector.bundle, detector.runtime
     if bundle.manifest.data.kind == "demo":
         say(str(bundle.manifest.data.caveat))
-    result = benchmark(detector, timing_frames(bundle), seconds, runtime.name, runtime.device, Board())
+    is_screened = detector.precision in bundle.manifest.screened
+    result = benchmark(detector, timing_frames(bundle), seconds, runtime.name, runtime.device, Board(), is_screened)
     return {detector.precision.upper(): result}
 
 

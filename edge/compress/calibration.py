@@ -22,6 +22,7 @@ class CalibrationRecipe(Settings):
     ranges: Literal["extremes", "percentile"]
     float_layers: tuple[str, ...]
     fp32_layers: tuple[str, ...]
+    screen: bool = True
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,14 @@ import onnx_ir as ir
 from edge.bundle.target import Precision, Target
 from edge.compress.calibration import CalibrationRecipe, CalibrationSet
 from edge.compress.scales import calibrate, unsuited_to_int8, weighted_layers
+from edge.compress.screen import can_screen, screen_level
 from edge.errors import EdgeError
 from edge.export import lint
 from edge.export.graph import serialized
 from edge.export.half import fp32_nodes, to_half
 from edge.export.qdq import LayerScales, with_int8
 from edge.export.rewrites import rewritten
+from edge.export.screening import screened, unscreened, with_cell_scores
 from edge.progress import say, tracked
 from edge.runtime.onnx_runtime import cpu_session
 
@@ -27,12 +29,20 @@ MOST_SUSPECTS = 40  # with more layers than this, neighbours are tried together
 class Graph:
     onnx: bytes
     float_layers: dict[str, str]  # the weighted layers above the graph's precision, and why
+    has_int8: bool = False
+    is_screened: bool = False
 
 
 class Quantizer:
-    def __init__(self, model: ir.Model, target: Target, frames: CalibrationSet, recipe: CalibrationRecipe) -> None:
-        self.model = rewritten(model, target.channel_multiple)
-        self.target, self.frames, self.recipe = target, frames, recipe
+    def __init__(
+        self, model: ir.Model, target: Target, frames: CalibrationSet, recipe: CalibrationRecipe, threshold: float = 0.5
+    ) -> None:
+        """`model` may have a screen as its second output."""
+        model = rewritten(model, target.channel_multiple)
+        # Branching makes a GPU wait for its host, and cannot be captured as one launch.
+        self.can_screen = recipe.screen and not target.is_nvidia and can_screen(model.graph)
+        self.model = model if self.can_screen else unscreened(model)
+        self.target, self.frames, self.recipe, self.threshold = target, frames, recipe, threshold
         self.layers = [layer.name or "" for layer in weighted_layers(self.model)]
 
     def graph(self, precision: Precision, holds: Callable[[bytes], bool], tune: Callable[[], CalibrationSet]) -> Graph:
@@ -58,18 +68,22 @@ class Quantizer:
         scales = calibrate(self.model, wanted, self.frames, self.recipe, self.target.weight_bits) if wanted else {}
         reasons |= dict.fromkeys(sorted(wanted - set(scales)), "NNCF found no range for it")
 
-        def without(culprits: list[str]) -> Graph:
+        def without(culprits: list[str], level: float | None = None) -> Graph:
             kept = {name: layer for name, layer in scales.items() if name not in culprits}
-            graph = self._finished(with_int8(self.model, kept, self.target.is_nvidia), half=self.target.is_nvidia)
-            return Graph(graph, reasons | dict.fromkeys(culprits, "INT8 here misses the budget on the tune frames"))
+            model = with_int8(self.model, kept, self.target.is_nvidia)
+            model = model if level is None else screened(with_cell_scores(model), level)
+            notes = reasons | dict.fromkeys(culprits, "INT8 here misses the budget on the tune frames")
+            return Graph(self._finished(model, half=self.target.is_nvidia), notes, bool(kept), level is not None)
 
-        if holds((graph := without([])).onnx):
+        level = screen_level(self.model, self.frames, self.threshold) if self.can_screen else None
+        if holds((graph := without([], level)).onnx) or (level is not None and holds((graph := without([])).onnx)):
             return graph
         say("INT8 misses the budget on the tune frames. Looking for the layers responsible.")
         suspects, count = self._by_harm(scales, tune()), 1
         while count < len(suspects):
-            if holds((graph := without([name for group in suspects[:count] for name in group])).onnx):
-                break
+            culprits = [name for group in suspects[:count] for name in group]
+            if holds((graph := without(culprits)).onnx):
+                return faster if level is not None and holds((faster := without(culprits, level)).onnx) else graph
             count += (count + 1) // 2
         return graph
 
@@ -90,7 +104,7 @@ class Quantizer:
         return [group for _, group in sorted((-harm(group), group) for group in tracked(groups, "Ranking layers"))]
 
     def _finished(self, model: ir.Model, half: bool) -> bytes:
-        model = to_half(model, self._fp32_nodes) if half else model
+        model = to_half(model, self._fp32_nodes) if half else unscreened(model)
         if self.target.is_nvidia and (faults := lint.faults(model)):
             raise EdgeError(f"TensorRT cannot run this graph: {'; '.join(faults[:3])}. Use another target.")
         return serialized(model)

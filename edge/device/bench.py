@@ -22,11 +22,17 @@ class Benchmark(Speed):
 
 
 def benchmark(
-    predictor: Predictor, frames: Sequence[np.ndarray], seconds: float, runtime: str, device: str, board: Board
+    predictor: Predictor,
+    frames: Sequence[np.ndarray],
+    seconds: float,
+    runtime: str,
+    device: str,
+    board: Board,
+    is_screened: bool = False,
 ) -> Benchmark:
     predictor(frames[0])  # which refuses a NaN output: that is not worth timing
     with PowerMeter(board) if board.l4t() else nullcontext() as meter:
-        speed = measure_speed(predictor, frames, seconds)
+        speed = measure_speed(predictor, frames, seconds, is_screened)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     on_gpu = predictor.backend.gpu_memory()
     return Benchmark(

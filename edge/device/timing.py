@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from edge.progress import progress
+from edge.runtime.backend import WHOLE_FRAME_MARK, Backend
 from edge.runtime.predictor import Predictor
 from edge.settings import Settings
 
@@ -26,7 +27,24 @@ class Timing(Settings):
 class Speed(Settings):
     forward: Timing  # one engine-sized input, with the copies to and from a GPU
     end_to_end: Timing  # from an array to detections
+    worst_case: Timing | None  # the same on a screened engine's slowest path
     frame_size: tuple[int, int]
+
+    @property
+    def timings(self) -> dict[str, Timing]:
+        named = {"Forward pass": self.forward, "{}x{} frame to detections".format(*self.frame_size): self.end_to_end}
+        return named | ({"The same in a crowded scene": self.worst_case} if self.worst_case else {})
+
+
+class _WholeFrames(Backend):
+    """Has a screened engine compute every pixel, as it does in a scene full of targets."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend, self.input = backend, backend.input
+
+    def infer(self) -> np.ndarray:
+        self.input.flat[0] = WHOLE_FRAME_MARK
+        return self.backend.infer()
 
 
 def time_calls(call: Callable[[], object], seconds: float) -> Timing:
@@ -55,9 +73,14 @@ def time_frames(predictor: Predictor, frames: Sequence[np.ndarray], seconds: flo
     return time_calls(lambda: predictor.result(predictor.probability(next(cycle))), seconds)
 
 
-def measure_speed(predictor: Predictor, frames: Sequence[np.ndarray], seconds: float) -> Speed:
+def measure_speed(predictor: Predictor, frames: Sequence[np.ndarray], seconds: float, is_screened: bool) -> Speed:
     """The frames run last, for `seconds`, so that a soak ends on them."""
     predictor.probability(frames[0])  # leaves real pixels in the input
-    forward = time_calls(predictor.backend.infer, min(seconds / 2, 5))
-    end_to_end = time_frames(predictor, frames, seconds)
-    return Speed(forward=forward, end_to_end=end_to_end, frame_size=(frames[0].shape[1], frames[0].shape[0]))
+    forward = time_calls(predictor.backend.infer, briefly := min(seconds / 2, 5))
+    slowest = Predictor(_WholeFrames(predictor.backend), predictor.preprocessing, predictor.threshold)
+    return Speed(
+        forward=forward,
+        worst_case=time_frames(slowest, frames, briefly) if is_screened else None,
+        end_to_end=time_frames(predictor, frames, seconds),
+        frame_size=(frames[0].shape[1], frames[0].shape[0]),
+    )

@@ -19,25 +19,28 @@ logging.getLogger("onnxscript").setLevel(logging.ERROR)  # it warns of each node
 
 
 class _Predictor(nn.Module):
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, screen: bool) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.screen = network, screen
 
-    def forward(self, frame: Tensor) -> Tensor:
-        return self.network.probability(self.network(frame))
+    def forward(self, frame: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        if not self.screen:
+            return self.network.probability(self.network(frame))
+        logits = self.network(frame, screen=True)
+        return self.network.probability(logits), logits[-1]
 
 
-def export(network: Network, shape: tuple[int, int, int]) -> ir.Model:
-    """`shape` is (channels, height, width). Node names follow the modules' paths."""
+def export(network: Network, shape: tuple[int, int, int], screen: bool = False) -> ir.Model:
+    """`shape` is (channels, height, width). Node names follow the modules' paths. The screen is a second output."""
     file = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # about sizes becoming constants, which is the intent
         torch.onnx.export(
-            _Predictor(network).cpu().eval(),
+            _Predictor(network, screen).cpu().eval(),
             (torch.zeros(1, *shape),),
             file,  # type: ignore[arg-type]
             input_names=[INPUT_NAME],
-            output_names=[OUTPUT_NAME],
+            output_names=[OUTPUT_NAME, "screen"][: 1 + screen],
             opset_version=OPSET,
             dynamo=False,  # the tracing exporter is several times faster, and keeps module names
         )

@@ -21,6 +21,7 @@ class Network(nn.Module, ABC):
     """Maps normalized frames (batch, channels, height, width) to logit maps."""
 
     size_multiple: int  # of the input's height and width
+    has_screen = False  # if so, `forward(frames, screen=True)` adds coarse logits that tell where targets may be
 
     @abstractmethod
     def probability(self, logits: list[Tensor]) -> Tensor:

@@ -22,6 +22,7 @@ from edge.settings import Settings
 
 # Level 1 is at full resolution, and each further one at half of the last.
 ENCODER_LEVELS, DECODER_LEVELS, SUPERVISED_LEVELS = (1, 2, 3, 4, 5), (4, 3, 2, 1), (2, 3, 4)
+SCREEN_LEVEL = "3"  # whose auxiliary output tells where the finer levels have work to do
 MAMBA_PARTS = ("inner", "states", "rank", "detail", "fuse")
 DECODER_PARTS = ("attention", "squeeze", "hidden", "out")
 WIDTH_NAMES = {
@@ -63,7 +64,7 @@ class CFGMNetSpec(Settings):
 
 
 class CFGMNet(Network):
-    size_multiple = 16
+    size_multiple, has_screen = 16, True
 
     def __init__(self, spec: CFGMNetSpec, channels: int) -> None:
         super().__init__()
@@ -96,8 +97,8 @@ class CFGMNet(Network):
             {str(level): sparse_logit_layer(widths[f"decoder{level}_out"]) for level in SUPERVISED_LEVELS}
         )
 
-    def forward(self, frames: Tensor) -> list[Tensor]:
-        """The heads' logits, followed in training by the auxiliary ones."""
+    def forward(self, frames: Tensor, screen: bool = False) -> list[Tensor]:
+        """The heads' logits, followed by the screen's or, in training, by all auxiliary ones."""
         skips, features = {}, frames
         for level, stage in self.encoder.items():
             features = stage(features if level == "1" else F.max_pool2d(features, 2))
@@ -111,6 +112,8 @@ class CFGMNet(Network):
             features = stage(skips[level], features)
             if self.training and level in self.auxiliary:
                 auxiliary.insert(0, upsample(self.auxiliary[level](features), 2 ** (int(level) - 1)))
+            elif screen and level == SCREEN_LEVEL:
+                auxiliary.append(self.auxiliary[level](features))
         return [head(features) for head in self.heads.values()] + auxiliary
 
     def probability(self, logits: list[Tensor]) -> Tensor:

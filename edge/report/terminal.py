@@ -35,8 +35,7 @@ def print_metrics(task: Task, rows: dict[str, dict[str, float]]) -> None:
 
 
 def print_speed(speed: Speed) -> None:
-    timings = {"Forward pass": speed.forward, "{}x{} frame to detections".format(*speed.frame_size): speed.end_to_end}
-    rows = [[name, f"{t.p50_ms:.2f}", f"{t.p99_ms:.2f}", f"{t.fps:.1f}"] for name, t in timings.items()]
+    rows = [[name, f"{t.p50_ms:.2f}", f"{t.p99_ms:.2f}", f"{t.fps:.1f}"] for name, t in speed.timings.items()]
     print_table(["", "p50 ms", "p99 ms", "FPS"], rows)
 
 

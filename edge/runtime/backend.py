@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+WHOLE_FRAME_MARK = 1e9  # as an input's first value, makes a screened graph take its slowest path
+
 
 class Backend(ABC):
     """Runs one static-shape graph. Not safe to share between threads."""
