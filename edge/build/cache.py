@@ -1,6 +1,8 @@
 """Keeps each stage's result under a key made of everything that it depends on."""
 
+import json
 import os
+from collections.abc import Callable
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Any
 from platformdirs import user_cache_path
 
 import edge
-from edge.files import content_key, file_digest
+from edge.files import content_key, file_digest, write_whole
 
 TOOLS = ("cfgm-edge", "torch", "onnx", "onnxscript", "nncf", "numpy")
 
@@ -19,6 +21,13 @@ def cache_path(stage: str, *dependencies: Any, suffix: str = "") -> Path:
     root.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds the user's weights and detections
     (root / stage).mkdir(exist_ok=True)
     return root / stage / f"{content_key(tool_versions(), *dependencies)}{suffix}"
+
+
+def remembered(stage: str, dependencies: Any, compute: Callable[[], Any]) -> Any:
+    """For a result that JSON can hold."""
+    if not (path := cache_path(stage, dependencies, suffix=".json")).exists():
+        write_whole(path, json.dumps(compute()))
+    return json.loads(path.read_bytes())
 
 
 @cache

@@ -4,13 +4,14 @@ import json
 from collections.abc import Callable
 from functools import cache
 
-from edge.build.cache import cache_path, code_digest
+from edge.build.cache import cache_path, code_digest, remembered
 from edge.build.models import Model
 from edge.bundle.target import Precision, Target
 from edge.bundle.trial import run_trial
 from edge.bundle.validation import Validation
 from edge.compress.calibration import CalibrationRecipe, CalibrationSet, choose_calibration
 from edge.compress.quantize import RANKING_TILES, Graph, Quantizer
+from edge.data.preprocess import Preprocessing
 from edge.data.samples import Sample, identify
 from edge.files import write_whole
 from edge.metrics.budgets import Budgets
@@ -21,7 +22,20 @@ from edge.runtime.predictor import Predictor
 from edge.settings import changed
 
 TUNE_MARGIN = 0.5  # a graph that only just holds on the tune frames fails on the test frames half of the time
-QUANTIZING_CODE = ("networks/*.py", "export/*.py", "compress/*.py", "build/*.py", "metrics/*.py", "data/*.py")
+QUANTIZING_CODE = tuple(
+    f"{package}/*.py" for package in ("networks", "export", "compress", "build", "metrics", "data", "runtime")
+)
+
+
+def calibration_set(pool: list[Sample], preprocessing: Preprocessing, count: int) -> CalibrationSet:
+    def choose() -> list[tuple[int, int, str]]:
+        places = {sample: place for place, sample in enumerate(pool)}
+        chosen = choose_calibration(pool, preprocessing, count)
+        return [(places[sample], tile, reason) for sample, tile, reason in chosen.choices]
+
+    inputs = identify(pool), preprocessing.model_dump(), count, code_digest(*QUANTIZING_CODE)
+    choices = [(pool[place], tile, reason) for place, tile, reason in remembered("calibration", inputs, choose)]
+    return CalibrationSet(choices, preprocessing)
 
 
 def graph_maker(

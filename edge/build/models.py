@@ -5,6 +5,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from edge.build.cache import code_digest, remembered
 from edge.bundle.manifest import ModelFacts
 from edge.data.preprocess import Preprocessing
 from edge.export.from_torch import export
@@ -51,8 +52,10 @@ class CheckpointModel(Model):
         return TorchBackend(self.checkpoint.network, self.preprocessing.shape)
 
     def facts(self) -> ModelFacts:
+        spec, shape = self.checkpoint.recipe.network, self.preprocessing.shape
+        inputs = spec.model_dump(), shape, code_digest("networks/*.py")
         return ModelFacts(
             name=self.name,
             parameters=sum(parameter.numel() for parameter in self.checkpoint.network.parameters()),
-            multiply_adds=multiply_adds(self.checkpoint.recipe.network, self.preprocessing.shape),
+            multiply_adds=remembered("costs", inputs, lambda: multiply_adds(spec, shape)),
         )

@@ -8,15 +8,16 @@ from edge.build import stages
 from edge.build.baselines import write_validation
 from edge.build.cache import tool_versions
 from edge.build.frames import Frames
-from edge.build.graphs import graph_maker
+from edge.build.graphs import calibration_set, graph_maker
 from edge.build.models import Model
 from edge.build.request import BuildRequest
 from edge.bundle import folder
+from edge.bundle.engines import Engines
 from edge.bundle.manifest import CalibrationTile, Manifest
 from edge.bundle.runtimes import NotTheTarget, runtime_for
 from edge.bundle.target import Precision, Target
 from edge.bundle.verify import verify
-from edge.compress.calibration import CalibrationRecipe, choose_calibration
+from edge.compress.calibration import CalibrationRecipe
 from edge.errors import EdgeError
 from edge.export import lint
 from edge.export.graph import serialized
@@ -38,11 +39,9 @@ def build(request: BuildRequest) -> tuple[Report, Path]:
     runtime = runtime_or_simulation(target)
     with folder.draft_of(out) as draft:
         _write_bundle(draft, request, target, runtime)
-        for compiled in (out / folder.ENGINES).glob("*"):  # TensorRT takes minutes to compile a graph again
-            if compiled.suffix == ".cache" or (compiled.suffix == ".engine" and _same_graphs(draft, out)):
-                (draft / folder.ENGINES).mkdir(exist_ok=True)
-                shutil.copy(compiled, draft / folder.ENGINES)
-        report = verify(folder.Bundle(draft), runtime)
+        bundle = folder.Bundle(draft)
+        Engines(bundle, runtime).inherit(out)
+        report = verify(bundle, runtime)
         if report.status == "failed":
             folder.publish(draft, folder.failed_folder(out))
             return report, folder.failed_folder(out)
@@ -77,7 +76,7 @@ def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: R
 
     scored, data = frames.validation(frozenset().union(*(each.trained_on for each in models.values())))
     validation = write_validation(draft, scored, models, model.threshold)
-    calibration = choose_calibration(frames.calibration_pool(), model.preprocessing, recipe.frames)
+    calibration = calibration_set(frames.calibration_pool(), model.preprocessing, recipe.frames)
     make = graph_maker(model, target, runtime, recipe, calibration, scored["tune"], validation, request.budgets)
     graphs = {precision: make(precision) for precision in precisions}
     if "int8" in graphs and not graphs["int8"].has_int8:
@@ -129,10 +128,3 @@ def _check_operators(model: Model, target: Target, runtime: Runtime) -> None:
         runtime.compile(serialized(graph))
     elif operators := lint.unsupported_operators(graph):
         raise EdgeError(f"TensorRT cannot run {', '.join(operators)} in {model.name}. Export it without them.")
-
-
-def _same_graphs(one: Path, other: Path) -> bool:
-    return all(
-        (other / graph.name).exists() and file_digest(graph) == file_digest(other / graph.name)
-        for graph in one.glob("model.*.onnx")
-    )

@@ -34,6 +34,12 @@ class Engines:
         self._digests[precision] = _digest(engine)
         return self._loaded(engine)
 
+    def inherit(self, earlier: Path) -> None:
+        """Takes what still fits from another bundle: TensorRT needs minutes to compile a graph again."""
+        for pattern in ("*.cache", *(f"{self._stem(precision)}.*.engine" for precision in self.bundle.manifest.graphs)):
+            for path in (earlier / ENGINES).glob(pattern):
+                write_whole(self._folder / path.name, path.read_bytes())
+
     def verified(self) -> tuple[Precision, Predictor] | None:
         """The very engine that passed the gate on this machine, if there is one."""
         try:

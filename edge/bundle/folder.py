@@ -12,6 +12,7 @@ from edge.bundle.manifest import FORMAT_VERSION, Manifest
 from edge.bundle.target import Precision
 from edge.errors import EdgeError
 from edge.files import file_digest
+from edge.progress import say
 from edge.settings import validate
 
 MANIFEST, REPORT, PAGE, ENGINES = "manifest.json", "report.json", "report.html", "engines"
@@ -46,6 +47,10 @@ class Bundle:
             raise EdgeError(f"{folder} was built by a newer release of edge. Upgrade edge.")
         self.manifest = validate(Manifest, values, path)
         self.digest = hashlib.sha256(content).hexdigest()
+
+    def warn_if_demo(self) -> None:
+        if self.manifest.data.kind == "demo":
+            say(str(self.manifest.data.caveat))
 
     def check_files(self, *names: str) -> None:
         """All of them, if none is named."""

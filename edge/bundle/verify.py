@@ -8,7 +8,7 @@ from edge.bundle.folder import PAGE, REPORT, Bundle, graph_file
 from edge.bundle.target import Precision
 from edge.bundle.trial import run_trial
 from edge.bundle.validation import Validation, timing_frames
-from edge.device.timing import Speed, measure_speed, time_calls
+from edge.device.timing import Speed, measure_speed, race
 from edge.errors import EdgeError
 from edge.files import write_whole
 from edge.metrics.budgets import Budgets
@@ -22,7 +22,7 @@ from edge.report.report import Candidate, Report
 from edge.runtime.backend import Runtime
 from edge.runtime.predictor import Predictor
 
-CHOOSING_SECONDS, GATING_SECONDS = 0.3, 1.0  # of timing
+CHOOSING_SECONDS, GATING_SECONDS = 0.5, 1.0  # of timing
 
 
 def verify(bundle: Bundle, runtime: Runtime) -> Report:
@@ -92,8 +92,10 @@ def _compile_all(engines: Engines, cleanup: ExitStack) -> tuple[dict[Precision, 
             candidates[precision] = Candidate(error=str(error))
             continue
         cleanup.callback(predictor.backend.close)
-        timing = None if engines.runtime.is_simulated else time_calls(predictor.backend.infer, CHOOSING_SECONDS)
-        candidates[precision] = Candidate(p50_ms=timing.p50_ms if timing else None)
+        candidates[precision] = Candidate()
+    if not engines.runtime.is_simulated:
+        times = race([predictor.backend.infer for predictor in predictors.values()], CHOOSING_SECONDS)
+        candidates |= {precision: Candidate(p50_ms=ms) for precision, ms in zip(predictors, times, strict=True)}
     return predictors, candidates
 
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from edge.cli import options
-from edge.progress import say
 
 if TYPE_CHECKING:
     from edge.device.bench import Benchmark
@@ -55,8 +54,7 @@ def _bench_bundle(path: Path, seconds: float) -> dict[str, "Benchmark"]:
 
     detector = Detector(path)
     bundle, runtime = detector.bundle, detector.runtime
-    if bundle.manifest.data.kind == "demo":
-        say(str(bundle.manifest.data.caveat))
+    bundle.warn_if_demo()
     is_screened = detector.precision in bundle.manifest.screened
     result = benchmark(detector, timing_frames(bundle), seconds, runtime.name, runtime.device, Board(), is_screened)
     return {detector.precision.upper(): result}

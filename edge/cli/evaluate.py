@@ -81,8 +81,7 @@ def _open_bundle(
 
         runtime = runtime_or_simulation(manifest.target)
         say(f"This machine is not {manifest.target_name}: these scores are simulated.")
-    if manifest.data.kind == "demo":
-        say(str(manifest.data.caveat))
+    bundle.warn_if_demo()
     predictor = Engines(bundle, runtime).predictor(precision)
     predictor.preprocessing = changed(predictor.preprocessing, changes)
     return predictor, manifest.task, {"precision": precision, "simulated": runtime.is_simulated}

@@ -25,7 +25,6 @@ def run(
     """Detect targets, and print one JSON line for each frame."""
     from edge.bundle.detector import Detector
     from edge.data.raw import RawFormat
-    from edge.progress import say
     from edge.stream import run
     from edge.stream.ignore import Ignored
     from edge.stream.sources import Sources
@@ -35,6 +34,5 @@ def run(
     outputs = [path for path in (masks, overlay) if path]
     inputs, ignored = Sources(sources, RawFormat.parse(raw) if raw else None, live, outputs), Ignored(ignore or [])
     detector = Detector(bundle, **options.sensor_settings(window, polarity))  # type: ignore[arg-type]
-    if detector.bundle.manifest.data.kind == "demo":
-        say(str(detector.bundle.manifest.data.caveat))
+    detector.bundle.warn_if_demo()
     raise Exit(run.run(detector, inputs, ignored, masks, overlay, overwrite))

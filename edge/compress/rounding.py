@@ -3,6 +3,7 @@
 Rounding each weight alone unbalances filters that subtract the background.
 """
 
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
@@ -14,6 +15,7 @@ from edge.runtime.onnx_runtime import cpu_session
 
 MOST_TAPS = 1200  # in a filter; larger ones average their errors out, and cost the cube of this
 PATCHES = 96  # from each tile: as many where the input is strongest, and again at random
+TILES_AT_ONCE = 16
 DAMPING = 0.003
 
 
@@ -25,12 +27,17 @@ def input_moments(model: ir.Model, layers: set[str], frames: Iterable[np.ndarray
         return {}
     graph.outputs[:] = sources = list(dict.fromkeys(operand(conv, 0) for conv in convs))
     session, random = cpu_session(serialized(probe)), np.random.default_rng(0)
-    patches: dict[ir.Node, list[np.ndarray]] = {conv: [] for conv in convs}
-    for frame in frames:
+    moments = {conv.name or "": np.zeros((weights(conv)[0].size,) * 2) for conv in convs}
+
+    def patches_of(frame: np.ndarray) -> list[np.ndarray]:
         inputs = dict(zip(sources, session.run(None, {graph.inputs[0].name: frame}), strict=True))
-        for conv in convs:
-            patches[conv].append(_patches(inputs[operand(conv, 0)][0], weights(conv).shape[2:], random))
-    return {conv.name or "": (rows := np.concatenate(found, dtype=float)).T @ rows for conv, found in patches.items()}
+        return [_patches(inputs[operand(conv, 0)][0], weights(conv).shape[2:], random) for conv in convs]
+
+    patches = map(patches_of, frames)
+    while batch := list(itertools.islice(patches, TILES_AT_ONCE)):
+        for total, found in zip(moments.values(), zip(*batch, strict=True), strict=True):
+            total += (rows := np.concatenate(found, dtype=float)).T @ rows
+    return moments
 
 
 def rounded(levels: np.ndarray, moments: np.ndarray, limit: int) -> np.ndarray:

@@ -7,8 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from edge.export.graph import serialized
-from edge.export.screening import CELL, batch_sizes, with_cell_scores
+from edge.export.screening import batch_sizes, with_cell_scores
 from edge.export.tail import find_tail, sides
+from edge.export.windows import CELL
 from edge.runtime.onnx_runtime import cpu_session
 
 SAFETY = 5.0  # logits: the screen heeds odds 150 times longer than the threshold's, or than any target's seen

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+import timeit
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -66,6 +67,14 @@ def time_calls(call: Callable[[], object], seconds: float) -> Timing:
     durations = np.array(runs)[:, 1]
     p50, p99 = 1000 * np.percentile(durations, (50, 99))
     return Timing(p50_ms=p50, p99_ms=p99, fps=1 / durations.mean(), runs=len(runs))
+
+
+def race(calls: Sequence[Callable[[], object]], seconds: float) -> list[float]:
+    """Each call's median in ms. They take turns, so that a busy spell on the machine slows all alike."""
+    rounds, deadline = list[list[float]](), time.perf_counter() + seconds
+    while time.perf_counter() < deadline or len(rounds) <= LEAST_RUNS:
+        rounds.append([timeit.timeit(call, number=1) for call in calls])
+    return (1000 * np.median(rounds[1:], axis=0)).tolist()  # the first round warms up
 
 
 def time_frames(predictor: Predictor, frames: Sequence[np.ndarray], seconds: float) -> Timing:

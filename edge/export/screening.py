@@ -5,20 +5,18 @@ exactly as in the whole frame; the others are 0. Shapes stay static: the graph b
 windows that holds every suspect, or else to the whole frame.
 """
 
-import itertools
-import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from edge.export.graph import add_constant, operand, tidied
+from edge.export.graph import operand, tidied
+from edge.export.scope import Scope
 from edge.export.tail import Tail, find_tail, sides
+from edge.export.windows import CELL, Windows
 from edge.runtime.backend import WHOLE_FRAME_MARK
 
-CELL = 16  # pixels
 CELLS_TO_A_WINDOW = (64, 32, 16)  # in each branch; at about 6, windows cost as much as the whole frame
 FEWEST_WINDOWS = 4  # one target may touch that many cells
 
@@ -41,7 +39,7 @@ def with_cell_scores(model: ir.Model) -> ir.Model:
     model = model.clone()
     graph = model.graph
     step = CELL * sides(graph.outputs[1])[3] // sides(graph.outputs[0])[3]
-    scope = _Scope(graph)
+    scope = Scope(graph)
     pooled = scope("MaxPool", graph.outputs[1], kernel_shape=[step + 2] * 2, strides=[step] * 2, pads=[1] * 4)
     graph.outputs[1] = scope("Reshape", pooled, [-1])
     graph.outputs[1].dtype = ir.DataType.FLOAT
@@ -51,7 +49,7 @@ def with_cell_scores(model: ir.Model) -> ir.Model:
 def screened(model: ir.Model, level: float) -> ir.Model:
     """`model` comes from `with_cell_scores`. A cell is suspect if its score is above `level`."""
     model = model.clone()
-    graph, scope = model.graph, _Scope(model.graph)
+    graph, scope = model.graph, Scope(model.graph)
     (probability, scores), tail = graph.outputs, find_tail(graph)
     assert tail is not None
     mark = scope("Sub", scope("Gather", scope("Reshape", graph.inputs[0], [-1]), [0]), np.float32(WHOLE_FRAME_MARK / 2))
@@ -63,7 +61,7 @@ def screened(model: ir.Model, level: float) -> ir.Model:
         """As processors hold INT8 tensors already. A branch would otherwise have its inputs reordered."""
         return scope("Transpose", value, perm=[0, 2, 3, 1])
 
-    def choice(at: _Scope, counts: list[int]) -> ir.Value:
+    def choice(at: Scope, counts: list[int]) -> ir.Value:
         if not counts:
             return _Copy(at, tail, channels_last).of(probability, None)
         return at(
@@ -73,86 +71,22 @@ def screened(model: ir.Model, level: float) -> ir.Model:
             else_branch=at.branch(lambda inner: in_windows(inner, counts[0]), probability),
         )
 
-    def in_windows(at: _Scope, count: int) -> ir.Value:
-        windows = _Windows(at, at("TopK", scores, [count], result=1), count, sides(probability)[2:])
+    def in_windows(at: Scope, count: int) -> ir.Value:
+        windows = Windows(at, at("TopK", scores, [count], result=1), count, sides(probability)[2:])
         return windows.pasted(_Copy(at, tail, channels_last, windows).of(probability, 0))
 
     result = choice(scope, batch_sizes(sides(scores)[0]))
-    result.dtype, result.shape = probability.dtype, probability.shape
+    result.type, result.shape = probability.type, probability.shape
     result.name, probability.name = probability.name, result.name
     graph.outputs[:] = [result]
     return tidied(model)
-
-
-class _Scope:
-    """Adds nodes to a graph or to one of its branches. Constants lie in the graph, which all branches see."""
-
-    def __init__(self, graph: ir.Graph, outer: "_Scope | None" = None) -> None:
-        self.graph = graph
-        self.root: ir.Graph = outer.root if outer else graph
-        self.numbers: itertools.count[int] = outer.numbers if outer else itertools.count(len(graph))
-
-    def __call__(self, op_type: str, *inputs: Any, result: int = 0, **attributes: Any) -> ir.Value:
-        return self.add(op_type, f"screen/{op_type}", inputs, attributes, result + 1)[result]
-
-    def add(self, op_type: str, name: str, inputs: Any, attributes: Any, outputs: int) -> list[ir.Value]:
-        name = f"{name}#{next(self.numbers)}"
-        values = [v if isinstance(v, ir.Value) else add_constant(self.root, name, np.asarray(v)) for v in inputs]
-        self.graph.append(node := ir.node(op_type, values, attributes, name=name, num_outputs=outputs))
-        for index, value in enumerate(node.outputs):
-            value.name = f"{name}_output{index}"
-        return list(node.outputs)
-
-    def branch(self, fill: Callable[["_Scope"], ir.Value], like: ir.Value) -> ir.Graph:
-        body = ir.Graph([], [], nodes=[], name=f"branch{next(self.numbers)}")
-        body.outputs.append(result := fill(_Scope(body, self)))
-        result.dtype, result.shape = like.dtype, like.shape
-        return body
-
-
-class _Windows:
-    """A batch of windows, one around each chosen cell. A margin of None stands for the whole frame."""
-
-    def __init__(self, scope: _Scope, cells: ir.Value, count: int, frame: tuple[int, ...]) -> None:
-        self.scope, self.cells, self.count, self.frame = scope, cells, count, frame
-
-    def cut(self, source: ir.Value, channels: int, stride: int, outer: int | None, margin: int) -> ir.Value:
-        """From the frame or from wider windows; channels last."""
-        run = math.gcd(outer or 0, margin, CELL) // stride  # pixels that always move together
-        side = (CELL + 2 * margin) // stride
-        places = self._places(stride, run, outer, margin)
-        picked = self.scope("Gather", self.scope("Reshape", source, [-1, run * channels]), places)
-        return self.scope("Reshape", picked, [self.count, side, side, channels])
-
-    def pasted(self, cells: ir.Value) -> ir.Value:
-        """Into an empty frame."""
-        scope = self.scope
-        empty = scope("ConstantOfShape", [math.prod(self.frame) // CELL, CELL])
-        places = scope("Reshape", self._places(1, CELL, None, 0), [-1, 1])
-        filled = scope("ScatterND", empty, places, scope("Reshape", cells, [-1, CELL]))
-        return scope("Reshape", filled, [1, 1, *self.frame])
-
-    def _places(self, stride: int, run: int, outer: int | None, margin: int) -> ir.Value:
-        """Of the windows' runs of pixels, among the source's."""
-        top, left = (self._corners(margin) - (0 if outer is None else self._corners(outer))) // stride
-        pitch = (self.frame[1] if outer is None else CELL + 2 * outer) // stride
-        side = (CELL + 2 * margin) // stride
-        within = np.arange(side)[:, None] * pitch + np.arange(0, side, run)
-        batch = np.arange(self.count)[:, None, None] * (0 if outer is None else pitch**2)
-        starts = self.scope("Gather", ((top * pitch + left) // run)[:, None, None], self.cells)
-        return self.scope("Add", starts, (batch + within) // run)
-
-    def _corners(self, margin: int) -> np.ndarray:
-        """Windows stay inside the frame, so that its border is padded as it is in the whole."""
-        starts = [(np.arange(0, side, CELL) - margin).clip(0, side - CELL - 2 * margin) for side in self.frame]
-        return np.stack(np.meshgrid(*starts, indexing="ij")).reshape(2, -1)
 
 
 class _Copy:
     """The tail once more, inside a branch."""
 
     def __init__(
-        self, scope: _Scope, tail: Tail, channels_last: Callable[[ir.Value], ir.Value], windows: _Windows | None = None
+        self, scope: Scope, tail: Tail, channels_last: Callable[[ir.Value], ir.Value], windows: Windows | None = None
     ) -> None:
         self.scope, self.tail, self.channels_last, self.windows = scope, tail, channels_last, windows
         self.made: dict[tuple[ir.Value, int | None], ir.Value] = {}
