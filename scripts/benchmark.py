@@ -1,5 +1,6 @@
-"""Times edge beside its peers, interleaved in one run: .venv/bin/python scripts/benchmark.py SIRST_FOLDER
+"""Times edge beside its peers, interleaved in one run: .venv/bin/python scripts/benchmark.py DATA_FOLDER
 
+DATA_FOLDER holds SIRST, to build on, and NUDT-SIRST, whose frames are timed.
 Prints the tables of docs/speed.md. Run it on a quiet machine; `taskset -c 0,1` gives the two threads used there.
 """
 
@@ -10,8 +11,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+import timeit
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -25,7 +29,8 @@ from edge.build.request import BuildRequest
 from edge.bundle.folder import Bundle
 from edge.data.datasets import load_dataset
 from edge.data.demo import demo_scene, write_demo
-from edge.runtime.predictor import Predictor
+from edge.runtime.backend import WHOLE_FRAME_MARK, Backend
+from edge.runtime.open_vino import OpenVinoBackend
 from edge.runtime.processor import processor_name, usable_cores
 from edge.training.checkpoint import Checkpoint
 
@@ -35,18 +40,22 @@ EDGE = Path(sys.executable).with_name("edge")
 Timer = Callable[[], float]  # gives seconds
 
 
-def timer(call: Callable[[], object]) -> Timer:
+def timer(call: Callable[[Any], object], inputs: Sequence[Any] = (None,)) -> Timer:
+    """The median over whole passes through `inputs`."""
+
     def median() -> float:
         time.sleep(0.05)  # the last runtime's threads spin for a while
-        call()
-        durations = []
+        call(inputs[0])
+        durations: list[float] = []
         while sum(durations) < SECONDS_A_TURN:
-            started = time.perf_counter()
-            call()
-            durations.append(time.perf_counter() - started)
+            durations += [timeit.timeit(partial(call, one), number=1) for one in inputs]
         return statistics.median(durations)
 
     return median
+
+
+def forward_timer(backend: Backend, inputs: Sequence[np.ndarray]) -> Timer:
+    return timer(lambda one: (np.copyto(backend.input, one), backend.infer()), inputs)
 
 
 def peer_timers(sirst: Path, frame: np.ndarray) -> dict[str, Timer]:
@@ -55,16 +64,14 @@ def peer_timers(sirst: Path, frame: np.ndarray) -> dict[str, Timer]:
 
     def through_stock(graph: bytes) -> Timer:
         core, quantized = openvino.Core(), stock_int8(graph, load_dataset(sirst).train[:8], small.recipe.preprocessing)
-        request = core.compile_model(core.read_model(quantized), "CPU").create_infer_request()
-        request.get_input_tensor().data[...] = frame
-        return timer(lambda: request.infer(share_outputs=True))
+        return forward_timer(OpenVinoBackend(core.compile_model(core.read_model(quantized), "CPU")), [frame])
 
     small, full = Checkpoint.load("cfgmnet-edge"), plain_export(Checkpoint.load("cfgmnet-full").network)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()
     session = onnxruntime.InferenceSession(full, options, providers=["CPUExecutionProvider"])
     return {
-        "full FP32, ONNX Runtime": timer(lambda: session.run(None, {"frame": frame})),
+        "full FP32, ONNX Runtime": timer(lambda _: session.run(None, {"frame": frame})),
         "full INT8, stock NNCF and OpenVINO": through_stock(full),
         "pruned INT8, stock NNCF and OpenVINO": through_stock(plain_export(small.network)),
     }
@@ -72,11 +79,6 @@ def peer_timers(sirst: Path, frame: np.ndarray) -> dict[str, Timer]:
 
 def built(data: Path, out: Path) -> Path:
     return build(BuildRequest(target="cpu", out=out, data=[data], precision="int8"))[1]
-
-
-def detector_timer(detector: Predictor, frames: list[np.ndarray]) -> Timer:
-    cycle = itertools.cycle(frames)
-    return timer(lambda: detector(next(cycle)))
 
 
 def video_timer(bundle: Path, video: Path) -> Timer:
@@ -118,21 +120,29 @@ def resident_megabytes(bundle: Path, video: Path) -> float:
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
-def main(sirst: Path, scratch: Path) -> None:
-    detector = Detector(built(sirst, scratch / "256"))
+def main(root: Path, scratch: Path) -> None:
+    detector = Detector(built(root / "SIRST", scratch / "256"))
     scenes = {name: [demo_scene(3 * n + kind)[0] for n in range(12)] for name, kind in (("sky", 0), ("clutter", 2))}
-    timers = peer_timers(sirst, detector.preprocessing.normalize(scenes["clutter"][0])[None])
-    ratios = [(f"{peer}, over ours", peer, "forward pass", 1.0) for peer in timers]
-    timers["forward pass"] = timer(detector.backend.infer)
-    for name, frames in scenes.items():
-        timers[f"`Detector`, {name}"] = detector_timer(detector, frames)
-        ratios.append((f"`Detector` on {name}, over the forward pass", f"`Detector`, {name}", "forward pass", 1.0))
+    scenes["NUDT-SIRST"] = [sample.read()[0] for sample in load_dataset(root / "NUDT-SIRST").test[::16]]
+    inputs = {name: [detector.preprocessing.normalize(f)[None] for f in frames] for name, frames in scenes.items()}
+    inputs["crowded"] = [inputs["clutter"][0].copy()]
+    inputs["crowded"][0].flat[0] = WHOLE_FRAME_MARK
+    peers = peer_timers(root / "SIRST", inputs["clutter"][0])
+    timers, ratios = dict(peers), []
+    for name in reversed(inputs):  # so that those compared with the last peer follow it closely
+        timers[forward := f"Forward pass, {name}"] = forward_timer(detector.backend, inputs[name])
+        for peer in peers if name in ("NUDT-SIRST", "crowded") else list(peers)[-1:]:
+            ratios.append((f"{peer}, over ours on {name}", peer, forward, 1.0))
+        if name in scenes:
+            timers[whole := f"`Detector`, {name}"] = timer(detector, scenes[name])
+            ratios.append((f"`Detector` on {name}, over the forward pass", whole, forward, 1.0))
+    ratios.sort(reverse=True)
     timers["`edge run`, video"] = video_timer(scratch / "256", write_video(scratch / "256.mp4", scenes["clutter"]))
     ratios.append(("`edge run` on video, over `Detector`", "`edge run`, video", "`Detector`, clutter", 1.0))
     for size, counts in LARGER_SIZES.items():
         name = "{}x{}".format(*size)
         larger = engine(Bundle(built(write_demo(scratch / f"data {name}", counts, size), scratch / name)), "int8")
-        timers[f"`Detector`, {name}"] = detector_timer(larger, [demo_scene(n, *size)[0] for n in (2, 5)])
+        timers[f"`Detector`, {name}"] = timer(larger, [demo_scene(n, *size)[0] for n in (2, 5)])
         label = f"Time per pixel at {name}, over 256x256"
         ratios.append((label, f"`Detector`, {name}", "`Detector`, clutter", 256 * 256 / (size[0] * size[1])))
 

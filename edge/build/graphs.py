@@ -10,7 +10,7 @@ from edge.bundle.target import Precision, Target
 from edge.bundle.trial import run_trial
 from edge.bundle.validation import Validation
 from edge.compress.calibration import CalibrationRecipe, CalibrationSet, choose_calibration
-from edge.compress.quantize import RANKING_TILES, Graph, Quantizer
+from edge.compress.quantize import Graph, Quantizer
 from edge.data.preprocess import Preprocessing
 from edge.data.samples import Sample, identify
 from edge.files import write_whole
@@ -22,6 +22,7 @@ from edge.runtime.predictor import Predictor
 from edge.settings import changed
 
 TUNE_MARGIN = 0.5  # a graph that only just holds on the tune frames fails on the test frames half of the time
+RANKING_TILES = {"small-target": 8, "camouflage": 2}  # one large object tells as much as several points
 QUANTIZING_CODE = tuple(
     f"{package}/*.py" for package in ("networks", "export", "compress", "build", "metrics", "data", "runtime")
 )
@@ -76,7 +77,7 @@ def graph_maker(
             return Graph(path.read_bytes(), **json.loads(notes.read_bytes()))
         say(f"Making the {precision.upper()} graph.")
         graph = quantizer().graph(
-            precision, holds, lambda: choose_calibration(tune, model.preprocessing, RANKING_TILES)
+            precision, holds, lambda: choose_calibration(tune, model.preprocessing, RANKING_TILES[model.task])
         )
         write_whole(path, graph.onnx)
         write_whole(notes, json.dumps({name: value for name, value in vars(graph).items() if name != "onnx"}))

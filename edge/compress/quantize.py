@@ -21,7 +21,6 @@ from edge.export.screening import screened, unscreened, with_cell_scores
 from edge.progress import say, tracked
 from edge.runtime.onnx_runtime import cpu_session
 
-RANKING_TILES = 8
 MOST_SUSPECTS = 40  # with more layers than this, neighbours are tried together
 
 

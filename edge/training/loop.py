@@ -106,7 +106,8 @@ class _Trainer:
                 position.crops += len(batch[0]) * self.processes.count
                 if self.processes.leads:
                     update(done, note)
-                    if position.evaluations < int(done * self.settings.evaluations):
+                    affordable = position.crops // len(self.data.tune)  # or scoring would outlast a short run
+                    if position.evaluations < min(int(done * self.settings.evaluations), affordable):
                         self._evaluate()
                     self.state.save_if_due(resume_file)
         if self.processes.leads:

@@ -50,7 +50,7 @@ class Training(Settings):
     ema: Share = 0.999
     distillation: NonNegativeFloat = 0.5  # weight of agreeing with the parent, when there is one
     compile: bool = False  # torch.compile on CUDA: minutes to start, then faster steps
-    evaluations: PositiveInt = 4  # on the tune frames; the best one is kept
+    evaluations: PositiveInt = 4  # at most, on the tune frames; the best one is kept
     seed: int = Field(default=42, ge=0)
     augmentation: Augmentation = Augmentation()
 
