@@ -100,6 +100,13 @@ def write_video(path: Path, frames: list[np.ndarray]) -> Path:
     return path
 
 
+def scene_with(targets: int) -> np.ndarray:
+    scene = demo_scene(2, 640, 512)[0]
+    for x, y in np.random.default_rng(0).integers((640, 512), size=(targets, 2)).tolist():
+        cv2.circle(scene, (x, y), 1, 255, cv2.FILLED)
+    return scene
+
+
 def first_line_seconds(*arguments: object) -> float:
     durations = []
     for _ in range(7):
@@ -157,7 +164,7 @@ def main(root: Path, scratch: Path) -> None:
     )
     rows = [[label, *spread([scale * r[over] / r[under] for r in rounds])] for label, over, under, scale in ratios]
     print(table(["Ratio", "Median", "Range"], rows), "\n")
-    video = write_video(scratch / "640.mp4", [demo_scene(n, 640, 512)[0] for n in (2, 5)])
+    video = write_video(scratch / "640.mp4", [scene_with(count) for count in (1, 12, 18, 200)])  # every branch
     picture = scratch / "data 640x512/images/scene2.png"
     rows = [
         ["`edge --help`", f"{first_line_seconds('--help'):.2f} s"],

@@ -1,7 +1,7 @@
 """Regenerates the tables in docs/results.md: .venv/bin/python scripts/results.py DATA_FOLDER
 
-DATA_FOLDER holds SIRST, NUDT-SIRST and IRSTD-1K. The first run takes half an hour on two cores, most of it in
-the full network, whose predictions are then cached.
+DATA_FOLDER holds SIRST, NUDT-SIRST, IRSTD-1K, thermal_video and thermal16. The first run takes half an hour on two
+cores, much of it in the full network, whose predictions are then cached.
 """
 
 import re
@@ -10,6 +10,9 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
+import onnx
+import onnx_ir as ir
 from peers import stock_int8
 
 from edge.build.pipeline import build, runtime_or_simulation
@@ -19,10 +22,11 @@ from edge.bundle.folder import Bundle
 from edge.bundle.target import Precision
 from edge.bundle.validation import Validation
 from edge.data.datasets import load_dataset, load_datasets
+from edge.data.unlabelled import load_unlabelled
 from edge.export.from_torch import export
-from edge.export.graph import serialized
+from edge.export.graph import serialized, set_constant
 from edge.export.simulation import Simulation
-from edge.metrics.evaluate import evaluate
+from edge.metrics.evaluate import evaluate, with_noise
 from edge.metrics.tasks import TASKS
 from edge.report.report import Report
 from edge.runtime.open_vino import OpenVino
@@ -68,6 +72,29 @@ def gate_table(reports: dict[str, Report]) -> str:
     return table(["Change, of its budget", *(f"`{target}`" for target in reports)], rows)
 
 
+def screening_table(bundle: Bundle, root: Path) -> str:
+    """The engine beside itself with its screen's level lowered so far that every frame runs whole."""
+    model, runtime = ir.from_proto(onnx.load_from_string(bundle.graph("int8"))), OpenVino()
+    set_constant(next(node for node in model.graph if node.op_type == "Greater"), 1, np.array(-np.inf, np.float32))
+    fast = engine(bundle, "int8")
+    whole = Predictor(runtime.load(runtime.compile(serialized(model))), fast.preprocessing, fast.threshold)
+    splits = load_datasets([root / name for name in (*PAPER, "IRSTD-1K")])
+    untrained = [sample.read()[0] for sample in splits.tune + splits.test]
+    groups = {
+        "Tune and test frames of the three sets": untrained,
+        "The same at 15 dB": (with_noise(frame, 15, seed) for seed, frame in enumerate(untrained)),
+        "The same, black-hot read as white-hot": (255 - frame for frame in untrained),
+        "Two clips and a 16-bit camera": (
+            sample.read()[0] for sample in load_unlabelled([root / "thermal_video", root / "thermal16"])
+        ),
+    }
+    rows = []
+    for name, frames in groups.items():
+        counts = [(1, len((one := whole(frame)).detections), (one.mask != fast(frame).mask).sum()) for frame in frames]
+        rows.append([name, *map(str, np.sum(counts, 0))])
+    return table(["", "Frames", "Detections", "Pixels changed"], rows)
+
+
 def main(root: Path, scratch: Path) -> None:
     data, reports, bundles = [root / name for name in PAPER], {}, {}
     for target in ("cpu", "jetson-orin"):
@@ -85,7 +112,7 @@ def main(root: Path, scratch: Path) -> None:
         "INT8, stock NNCF and OpenVINO": Predictor(runtime.load(runtime.compile(stock)), *settings),
         "INT8, stock NNCF, simulated": Predictor(Simulation().load(stock), *settings),
     }
-    tables = {"gate": gate_table(reports)}
+    tables = {"gate": gate_table(reports), "screening": screening_table(bundles["cpu"], root)}
     for name, published in PAPER.items():
         test = load_dataset(root / name).test
         rows = [["The paper", *published]]

@@ -36,7 +36,7 @@ def test_the_cpu_engine_for_sirst_is_verified_in_int8_and_its_masks_agree_with_t
     assert scores == pytest.approx(report["stages"]["engine"])
     assert scores["miou"] >= 74 and scores["found"] >= 105 and scores["targets"] == 109 and scores["fa"] <= 20
     in_float = {name for name, precision in report["layers"].items() if precision != "int8"}
-    assert len(report["layers"]) - len(in_float) >= 34 and len(in_float) <= len(report["float_layers"])
+    assert len(report["layers"]) - len(in_float) >= 26 and len(in_float) <= len(report["float_layers"])
 
 
 def test_the_orin_bundle_for_sirst_passes_in_simulation_and_claims_no_speed(edge, real_data, tmp_path):
@@ -60,6 +60,7 @@ def test_a_bundle_holds_no_absolute_path_and_records_its_calibration(built_bundl
         assert os.fsencode(demo_data.parent) not in content and os.fsencode(sys.prefix) not in content
     manifest = read(built_bundle, "manifest.json")
     assert manifest["input_shape"] == [1, 1, 96, 96] and "*" in (built_bundle / ".gitignore").read_text()
+    assert manifest["format"] == 1 and "screened" not in manifest
     assert {tile["reason"] for tile in manifest["calibration"]} == {"target", "bright", "clutter", "spread"}
     assert {tile["name"] for tile in manifest["calibration"]} <= {s.name for s in load_dataset(demo_data).train}
 
@@ -68,8 +69,9 @@ def test_a_repeated_build_reuses_its_stages_and_takes_its_options_from_edge_toml
     edge, bundle, demo_data, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("edge.build.models.CheckpointModel.backend", None)
-    monkeypatch.setattr("edge.build.models.CheckpointModel.graph", None)
+    for stage in ("CheckpointModel.backend", "CheckpointModel.graph", "multiply_adds"):
+        monkeypatch.setattr(f"edge.build.models.{stage}", None)
+    monkeypatch.setattr("edge.build.graphs.choose_calibration", None)
     settings = (
         f"\ufeffdata = '{demo_data}'\r\n[build]\r\ntarget = 'cpu'\r\nout = 'bundle'\r\n[budgets]\r\nmin_pd = 61\r\n"
     )
@@ -205,7 +207,8 @@ def test_telemetry_is_off_in_all_three_libraries():
     subprocess.run([sys.executable, "-c", check], check=True, env=bare)
 
 
-def test_a_bundle_of_the_first_format_still_verifies_and_detects(tmp_path, request):
-    detector = Detector(shutil.copytree(request.path.parent / "formats/bundle-1", tmp_path / "old"))
-    frame, truth = demo_scene(3, 48, 48)
-    assert detector(frame).mask[truth].mean() > 0.5
+@pytest.mark.parametrize(("version", "side"), [(1, 48), (2, 128)])
+def test_a_bundle_of_each_format_still_verifies_and_detects(tmp_path, request, version, side):
+    detector = Detector(shutil.copytree(request.path.parent / f"formats/bundle-{version}", tmp_path / "old"))
+    frame, truth = demo_scene(3, side, side)
+    assert detector.bundle.manifest.format == version and detector(frame).mask[truth].mean() > 0.5

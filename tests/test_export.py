@@ -42,7 +42,7 @@ def nvidia_graphs(checkpoint, precisions=("int8", "fp16")):
         frames,
         catalog.load(CalibrationRecipe, "calibration", "default"),
     )
-    quantizer = Quantizer(export(checkpoint.network, preprocessing.shape), *settings)
+    quantizer = Quantizer(export(checkpoint.network, preprocessing.shape, checkpoint.network.has_screen), *settings)
     return {precision: quantizer.graph(precision, lambda _: True, None).onnx for precision in precisions}, frames[0]
 
 

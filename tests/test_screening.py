@@ -1,9 +1,11 @@
 import json
 import shutil
+from functools import cache
 
 import cv2
 import numpy as np
 import onnx
+import openvino
 import pytest
 import torch
 
@@ -18,7 +20,7 @@ from edge.export.tail import find_tail
 from edge.export.windows import CELL
 from edge.runtime.backend import WHOLE_FRAME_MARK
 from edge.runtime.onnx_runtime import OnnxRuntime
-from edge.runtime.open_vino import OpenVino
+from edge.runtime.open_vino import SETTINGS, OpenVino, weighted_precisions
 from edge.runtime.predictor import Predictor
 from edge.settings import changed
 from edge.training.checkpoint import Checkpoint
@@ -49,18 +51,23 @@ def model():
 
 
 @pytest.fixture(scope="module")
-def int8_graphs(model):
+def graphs_for(model):
     """Screened, then not: the second is what a build falls back on when the first misses a budget."""
-    tiles = [sky_with([(40, 40)]), as_input(demo_scene(2, WIDTH, HEIGHT)[0])]
-    recipe = catalog.load(CalibrationRecipe, "calibration", "default")
-    tried = []
-    quantizer = Quantizer(model, catalog.load(Target, "targets", "cpu"), tiles, recipe)
-    assert not quantizer.graph("int8", lambda graph: tried.append(graph) or len(tried) == 2, None).is_screened
-    return tried
+
+    @cache
+    def make(target):
+        tiles, tried = [sky_with([(40, 40)]), as_input(demo_scene(2, WIDTH, HEIGHT)[0])], []
+        recipe = catalog.load(CalibrationRecipe, "calibration", "default")
+        quantizer = Quantizer(model, catalog.load(Target, "targets", target), tiles, recipe)
+        assert not quantizer.graph("int8", lambda graph: tried.append(graph) or len(tried) == 2, None).is_screened
+        return tried
+
+    return make
 
 
-@pytest.mark.parametrize("runtime", [OpenVino(), OnnxRuntime()], ids=["OpenVINO", "ONNX Runtime"])
-def test_every_branch_gives_the_whole_frames_probabilities_around_every_target(int8_graphs, runtime):
+@pytest.mark.parametrize(("target", "runtime"), [("cpu", OpenVino()), ("onnxruntime", OnnxRuntime())])
+def test_every_branch_gives_the_whole_frames_probabilities_around_every_target(graphs_for, target, runtime):
+    int8_graphs = graphs_for(target)
     onnx.checker.check_model(onnx.load_from_string(int8_graphs[0]), full_check=True)
     fast, whole = (runtime.load(runtime.compile(graph)) for graph in int8_graphs)
     corners, on_seams = [(2, 2), (HEIGHT - 3, WIDTH - 3), (2, WIDTH - 3), (HEIGHT - 3, 2)], [(64, 96), (111, 223)]
@@ -76,6 +83,21 @@ def test_every_branch_gives_the_whole_frames_probabilities_around_every_target(i
     fast.input[...] = sky_with([])
     fast.input.flat[0] = WHOLE_FRAME_MARK
     assert by_cell(fast.infer()).any(1).all()
+
+
+@pytest.mark.parametrize("side", ["else_branch", "then_branch"], ids=["windows", "whole frame"])
+def test_openvino_runs_the_layers_of_a_branch_in_int8(graphs_for, side):
+    """It tells no precision inside a branch, so the branch becomes a graph of its own."""
+    proto = onnx.load_from_string(graphs_for("cpu")[0])
+    body = root = proto.graph
+    while body.node[-1].op_type == "If":
+        body = onnx.helper.get_node_attr_value(body.node[-1], side)
+    read = {name for node in body.node for name in node.input} & {name for node in root.node for name in node.output}
+    body.input.extend(value for value in root.value_info if value.name in read)
+    body.initializer.extend(root.initializer)
+    alone = onnx.helper.make_model(body, opset_imports=proto.opset_import).SerializeToString()
+    layers = weighted_precisions(openvino.compile_model(openvino.Core().read_model(alone), "CPU", SETTINGS))
+    assert list(layers.values()) == ["int8"] * 9
 
 
 def test_windows_are_no_wider_than_they_must_be(model):
@@ -103,9 +125,9 @@ def test_a_small_frame_or_attention_over_the_finest_levels_rules_screening_out(m
     assert not can_screen(export(Checkpoint.untrained(attentive).network, (1, 256, 256), screen=True).graph)
 
 
-def test_screening_loses_no_pixel_of_footage_unlike_the_training_frames(int8_graphs, real_data):
+def test_screening_loses_no_pixel_of_footage_unlike_the_training_frames(graphs_for, real_data):
     runtime, preprocessing, detected = OpenVino(), CHECKPOINT.recipe.preprocessing, 0
-    fast, whole = (Predictor(runtime.load(runtime.compile(graph)), preprocessing, 0.5) for graph in int8_graphs)
+    fast, whole = (Predictor(runtime.load(runtime.compile(graph)), preprocessing, 0.5) for graph in graphs_for("cpu"))
     for clip in sorted((real_data / "thermal_video").glob("*.mp4")):
         video = cv2.VideoCapture(str(clip))
         for frame in [video.read()[1] for _ in range(300)][::4]:
@@ -122,6 +144,7 @@ def test_speed_budgets_hold_for_a_crowded_scene(edge, sirst_bundle, tmp_path):
     (bundle / "manifest.json").write_text(json.dumps(manifest))
     report = edge("verify", bundle, "--json").json
     values, cases = {c["name"]: c["value"] for c in report["checks"]}, ("end_to_end", "worst_case")
-    assert manifest["screened"] == ["int8"] and "Screening" in (bundle / "report.html").read_text()
+    assert (manifest["format"], manifest["screened"]) == (2, ["int8"])
+    assert "Screening" in (bundle / "report.html").read_text()
     assert values["min_fps"] == min(report["speed"][case]["fps"] for case in cases)
     assert values["max_p99_ms"] == max(report["speed"][case]["p99_ms"] for case in cases)

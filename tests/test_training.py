@@ -49,6 +49,12 @@ def test_training_learns_and_a_killed_run_resumes_to_the_same_weights(edge, comm
     assert not list(tmp_path.glob("resumed*.resume"))
 
 
+@pytest.mark.parametrize(("steps", "scorings"), [(2, 1), (16, 4)])
+def test_a_short_run_is_scored_less_often(edge, command, tmp_path, steps, scorings):
+    (tmp_path / "quick.toml").write_text(QUICK.replace("evaluations = 1", "evaluations = 4"))
+    assert edge(*command, "--steps", steps, "--out", tmp_path / "a.safetensors").err.count("tune frames") == scorings
+
+
 def test_two_processes_share_a_run_under_torchrun(command, tmp_path):
     launcher = ["torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     out = tmp_path / "shared.safetensors"

@@ -6,9 +6,9 @@ from pathlib import Path
 from edge import catalog
 from edge.build import stages
 from edge.build.baselines import write_validation
-from edge.build.cache import tool_versions
+from edge.build.cache import code_digest, remembered, tool_versions
 from edge.build.frames import Frames
-from edge.build.graphs import calibration_set, graph_maker
+from edge.build.graphs import QUANTIZING_CODE, calibration_set, graph_maker
 from edge.build.models import Model
 from edge.build.request import BuildRequest
 from edge.bundle import folder
@@ -68,7 +68,8 @@ def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: R
     for each in filter(None, (model, reference)):
         stages.set_input(each, request.preprocessing, frames.shared_size())
     if request.onnx:
-        _check_operators(model, target, runtime)
+        inputs = model.digest, model.preprocessing.shape, target.backend, runtime.name, code_digest(*QUANTIZING_CODE)
+        remembered("checked", inputs, lambda: _check_operators(model, target, runtime))
     if request.keep and request.keep < 1:
         model, reference = stages.pruned_model(model, request, target, frames), reference or model
     model.threshold = request.threshold or model.threshold
@@ -107,7 +108,7 @@ def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: R
         files={name: file_digest(draft / name) for name in files},
         versions=tool_versions(),
     )
-    (draft / folder.MANIFEST).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
+    (draft / folder.MANIFEST).write_text(manifest.as_json(), encoding="utf-8")
     if not frames.is_demo:
         say(f"The bundle holds {len(validation.frames)} of your frames, so that a device can gate it.")
 

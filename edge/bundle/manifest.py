@@ -67,3 +67,9 @@ class Manifest(Settings):
     validation: tuple[ValidationFrame, ...]
     files: dict[InsideBundle, str]  # SHA-256
     versions: dict[str, str]
+
+    def as_json(self) -> str:
+        """In the oldest format that holds it, so that a device is upgraded only when it gains by it."""
+        if self.screened:
+            return self.model_dump_json(indent=1)
+        return self.model_copy(update={"format": 1}).model_dump_json(indent=1, exclude={"screened"})

@@ -70,7 +70,8 @@ class Quantizer:
         def without(culprits: list[str], level: float | None = None) -> Graph:
             kept = {name: layer for name, layer in scales.items() if name not in culprits}
             model = with_int8(self.model, kept, self.target.is_nvidia)
-            model = model if level is None else screened(with_cell_scores(model), level)
+            if level is not None:
+                model = screened(with_cell_scores(model), level, self.target.backend == "openvino")
             notes = reasons | dict.fromkeys(culprits, "INT8 here misses the budget on the tune frames")
             return Graph(self._finished(model, half=self.target.is_nvidia), notes, bool(kept), level is not None)
 

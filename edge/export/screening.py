@@ -6,12 +6,13 @@ windows that holds every suspect, or else to the whole frame.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
 import onnx_ir as ir
 
-from edge.export.graph import operand, tidied
+from edge.export.graph import operand, tidied, weights
 from edge.export.scope import Scope
 from edge.export.tail import Tail, find_tail, sides
 from edge.export.windows import CELL, Windows
@@ -46,7 +47,7 @@ def with_cell_scores(model: ir.Model) -> ir.Model:
     return tidied(model)
 
 
-def screened(model: ir.Model, level: float) -> ir.Model:
+def screened(model: ir.Model, level: float, for_openvino: bool) -> ir.Model:
     """`model` comes from `with_cell_scores`. A cell is suspect if its score is above `level`."""
     model = model.clone()
     graph, scope = model.graph, Scope(model.graph)
@@ -63,7 +64,7 @@ def screened(model: ir.Model, level: float) -> ir.Model:
 
     def choice(at: Scope, counts: list[int]) -> ir.Value:
         if not counts:
-            return _Copy(at, tail, channels_last).of(probability, None)
+            return _Copy(at, tail, channels_last, for_openvino).of(probability, None)
         return at(
             "If",
             at("Greater", suspects, np.float32(counts[0])),
@@ -73,7 +74,7 @@ def screened(model: ir.Model, level: float) -> ir.Model:
 
     def in_windows(at: Scope, count: int) -> ir.Value:
         windows = Windows(at, at("TopK", scores, [count], result=1), count, sides(probability)[2:])
-        return windows.pasted(_Copy(at, tail, channels_last, windows).of(probability, 0))
+        return windows.pasted(_Copy(at, tail, channels_last, for_openvino, windows).of(probability, 0))
 
     result = choice(scope, batch_sizes(sides(scores)[0]))
     result.type, result.shape = probability.type, probability.shape
@@ -82,14 +83,16 @@ def screened(model: ir.Model, level: float) -> ir.Model:
     return tidied(model)
 
 
+@dataclass
 class _Copy:
     """The tail once more, inside a branch."""
 
-    def __init__(
-        self, scope: Scope, tail: Tail, channels_last: Callable[[ir.Value], ir.Value], windows: Windows | None = None
-    ) -> None:
-        self.scope, self.tail, self.channels_last, self.windows = scope, tail, channels_last, windows
-        self.made: dict[tuple[ir.Value, int | None], ir.Value] = {}
+    scope: Scope
+    tail: Tail
+    channels_last: Callable[[ir.Value], ir.Value]
+    for_openvino: bool
+    windows: Windows | None = None
+    made: dict[tuple[ir.Value, int | None], ir.Value] = field(default_factory=dict)
 
     def of(self, value: ir.Value, margin: int | None) -> ir.Value:
         """`value` over windows of that margin."""
@@ -101,10 +104,7 @@ class _Copy:
             if is_weights or (node in self.tail.margins and margin in (None, self.tail.margins[node])):
                 self._repeat(node, margin)
             elif node.op_type == "DequantizeLinear":
-                # Integers are moved. OpenVINO runs a layer in INT8 only if it sees them being quantized.
-                moved, grid = self._moved(operand(node, 0), margin), node.inputs[1:]
-                for op_type in ("DequantizeLinear", "QuantizeLinear", "DequantizeLinear"):
-                    moved = self.made[value, margin] = self.scope(op_type, moved, *grid)
+                self.made[value, margin] = self._dequantized(self._moved(operand(node, 0), margin), node)
             else:
                 self.made[value, margin] = self._moved(value, margin)
         return self.made[value, margin]
@@ -115,6 +115,15 @@ class _Copy:
             inputs, attributes["num_outputs"] = inputs[:1], ir.AttrInt64("num_outputs", len(node.outputs))
         copies = self.scope.add(node.op_type, node.name or "", inputs, attributes, len(node.outputs))
         self.made |= {(value, margin): copy for value, copy in zip(node.outputs, copies, strict=True)}
+
+    def _dequantized(self, integers: ir.Value, like: ir.Node) -> ir.Value:
+        scope, grid = self.scope, like.inputs[1:]
+        floats = scope("DequantizeLinear", integers, *grid)
+        if not self.for_openvino:
+            return floats
+        # It runs a layer in INT8 only behind a quantizer, and drops one that plainly changes nothing.
+        nudged = scope("Add", floats, weights(like) / 8)
+        return scope("DequantizeLinear", scope("QuantizeLinear", nudged, *grid), *grid)
 
     def _moved(self, value: ir.Value, margin: int | None) -> ir.Value:
         outer = self.tail.margins.get(value.producer())  # type: ignore[arg-type]

@@ -37,9 +37,9 @@ class Windows:
         top, left = (self._corners(margin) - (0 if outer is None else self._corners(outer))) // stride
         pitch = (self.frame[1] if outer is None else CELL + 2 * outer) // stride
         side = (CELL + 2 * margin) // stride
-        within = np.arange(side)[:, None] * pitch + np.arange(0, side, run)
-        batch = np.arange(self.count)[:, None, None] * (0 if outer is None else pitch**2)
-        starts = self.scope("Gather", ((top * pitch + left) // run)[:, None, None], self.cells)
+        within = (np.arange(side)[:, None] * pitch + np.arange(0, side, run)).ravel()
+        batch = np.arange(self.count)[:, None] * (0 if outer is None else pitch**2)
+        starts = self.scope("Gather", ((top * pitch + left) // run)[:, None], self.cells)
         return self.scope("Add", starts, (batch + within) // run)
 
     def _corners(self, margin: int) -> np.ndarray:

@@ -46,11 +46,16 @@ class OpenVinoBackend(Backend):
         return self._output
 
     def layer_precisions(self) -> dict[str, str]:
-        precisions = {}
-        for layer in self._model.get_runtime_model().get_ordered_ops():
-            facts = layer.get_rt_info()
-            if facts["layerType"].astype(str) in WEIGHTED:
-                precision = facts["runtimePrecision"].astype(str)
-                name = layer.get_friendly_name().removesuffix("/WithoutBiases")
-                precisions[name] = PRECISION_NAMES.get(precision, precision)
-        return precisions
+        return weighted_precisions(self._model)
+
+
+def weighted_precisions(model: openvino.CompiledModel) -> dict[str, str]:
+    """OpenVINO does not list the layers inside a branch."""
+    precisions = {}
+    for layer in model.get_runtime_model().get_ordered_ops():
+        facts = layer.get_rt_info()
+        if facts["layerType"].astype(str) in WEIGHTED:
+            precision = facts["runtimePrecision"].astype(str)
+            name = layer.get_friendly_name().removesuffix("/WithoutBiases")
+            precisions[name] = PRECISION_NAMES.get(precision, precision)
+    return precisions
