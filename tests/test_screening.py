@@ -13,9 +13,13 @@ from edge import catalog
 from edge.bundle.target import Target
 from edge.compress.calibration import CalibrationRecipe
 from edge.compress.quantize import Quantizer
+from edge.compress.scales import weighted_layers
 from edge.compress.screen import can_screen, screen_level
 from edge.data.demo import demo_scene
 from edge.export.from_torch import export
+from edge.export.graph import serialized, weights
+from edge.export.qdq import LayerScales, with_int8
+from edge.export.screening import screened, unscreened, with_cell_scores
 from edge.export.tail import find_tail
 from edge.export.windows import CELL
 from edge.runtime.backend import WHOLE_FRAME_MARK
@@ -98,6 +102,23 @@ def test_openvino_runs_the_layers_of_a_branch_in_int8(graphs_for, side):
     alone = onnx.helper.make_model(body, opset_imports=proto.opset_import).SerializeToString()
     layers = weighted_precisions(openvino.compile_model(openvino.Core().read_model(alone), "CPU", SETTINGS))
     assert list(layers.values()) == ["int8"] * 9
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_screening_is_exact_whichever_layers_the_search_leaves_in_float(model, seed):
+    random, frame, scales = np.random.default_rng(seed), sky_with([(64, 96)]), {}
+    for layer in weighted_layers(model):
+        if layer.name.startswith(("encoder.2", "encoder.3", "auxiliary", "decoder.2", "decoder.1", "mask")):
+            kernel = weights(layer)
+            if random.random() < 0.5:
+                scales[layer.name] = LayerScales(0.25, True, np.abs(kernel).max((1, 2, 3)) / 64, kernel)
+    mixed, runtime, results = with_int8(model, scales, for_tensorrt=False), OpenVino(), []
+    for graph in (screened(with_cell_scores(mixed), -5, for_openvino=True), unscreened(mixed)):
+        backend = runtime.load(runtime.compile(serialized(graph)))
+        backend.input[...] = frame
+        results.append(backend.infer().copy())
+    assert results[1].max() > 0.5 and (results[0] == 0).mean() > 0.9
+    np.testing.assert_allclose(*results, atol=1e-3)
 
 
 def test_windows_are_no_wider_than_they_must_be(model):
