@@ -35,8 +35,8 @@ ROWS = [
     ("FMNet `train`, 4 steps", "train --model {0}.toml --data cod --steps 4 --out {0}.safetensors", ("tiny", "paper")),
     ("FMNet `eval`, 67 frames", "eval {}.safetensors --data cod --split all", ("tiny", "paper")),
     (
-        "FMNet `build --target cpu`",
-        "build --target cpu --checkpoint {0}.safetensors --data cod --out {0}",
+        "FMNet `build --target cpu --precision fp32`",
+        "build --target cpu --precision fp32 --checkpoint {0}.safetensors --data cod --out {0}",
         ("tiny", "paper"),
     ),
 ]

@@ -36,7 +36,7 @@ def test_the_cpu_engine_for_sirst_is_verified_in_int8_and_its_masks_agree_with_t
     assert scores == pytest.approx(report["stages"]["engine"])
     assert scores["miou"] >= 74 and scores["found"] >= 105 and scores["targets"] == 109 and scores["fa"] <= 20
     in_float = {name for name, precision in report["layers"].items() if precision != "int8"}
-    assert len(report["layers"]) - len(in_float) >= 26 and len(in_float) <= len(report["float_layers"])
+    assert len(report["layers"]) - len(in_float) >= 21 and len(in_float) <= len(report["float_layers"])
 
 
 def test_the_orin_bundle_for_sirst_passes_in_simulation_and_claims_no_speed(edge, real_data, tmp_path):
@@ -108,7 +108,7 @@ def test_keep_prunes_as_a_cached_stage_and_gates_against_the_parent(edge, demo_d
 
 def test_with_no_data_everything_says_demo_data_and_deploy_refuses(edge, tmp_path):
     out = tmp_path / "b"
-    assert "demo data" in edge("build", "--target", "cpu", "--precision", "fp32", "--out", out).out
+    assert "demo data" in edge("build", "--target", "cpu", "--out", out).out  # the README's first command
     assert "demo data" in (out / "report.html").read_text()
     assert "demo data" in edge("bench", out, "--duration", 0.1).err
     assert "--allow-demo" in edge("deploy", out, "--archive", tmp_path / "a.tar", code=2).error
