@@ -129,7 +129,7 @@ def test_the_lint_catches(small_graphs, spoil, fault):
 
 def test_the_small_graphs_compile_and_stay_lean(small_graphs, compile_for_rtx):
     limits = {
-        "int8": {"quantizers": 15, "casts": 22, "unaligned": 9, "nodes": 454, "megabytes": 21},
+        "int8": {"quantizers": 11, "casts": 22, "unaligned": 9, "nodes": 442, "megabytes": 21},
         "fp16": {"quantizers": 0, "casts": 22, "unaligned": 9, "nodes": 409, "megabytes": 19},
     }
     counts = {
