@@ -120,11 +120,7 @@ def test_the_faster_graph_is_kept_only_if_it_holds_on_the_tune_frames(edge, bund
 
 
 def test_int8_is_passed_over_where_it_is_slower(edge, bundle, monkeypatch):
-    from edge.bundle import verify
-
-    times = iter([9.0, 2.0])
-    timing = verify.time_calls(lambda: None, 0.001)
-    monkeypatch.setattr(verify, "time_calls", lambda *_: timing.model_copy(update={"p50_ms": next(times)}))
+    monkeypatch.setattr("edge.bundle.verify.race", lambda *_: [9.0, 2.0])
     assert edge("verify", bundle, "--json").json["precision"] == "fp32"
 
 
