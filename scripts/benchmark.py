@@ -1,7 +1,7 @@
 """Times edge beside its peers, interleaved in one run: .venv/bin/python scripts/benchmark.py DATA_FOLDER
 
 DATA_FOLDER holds SIRST, to build on, and NUDT-SIRST, whose frames are timed.
-Prints the tables of docs/speed.md. Run it on a quiet machine; `taskset -c 0,1` gives the two threads used there.
+Prints the figures of docs/speed.md. Run it on a quiet machine; `taskset -c 0,1` gives the two threads used there.
 """
 
 import itertools
