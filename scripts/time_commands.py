@@ -1,7 +1,7 @@
 """Times each command on a small and a large input: .venv/bin/python scripts/time_commands.py DATA_FOLDER [WORD]
 
 DATA_FOLDER holds SIRST and COD-samples. WORD keeps only the rows whose label holds it. Prints the commands table of
-docs/speed.md, in about half an hour on two cores.
+docs/speed.md, in about 25 minutes on two cores.
 """
 
 import os
