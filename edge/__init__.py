@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1")
 
 if TYPE_CHECKING:
-    from edge.bundle.detector import Detector
+    from edge.detector import Detector
 
 __all__ = ["Detector"]
 
@@ -15,7 +15,7 @@ __all__ = ["Detector"]
 def __getattr__(name: str) -> Any:
     # Lazy, so that `edge --help` does not wait for NumPy and OpenCV.
     if name == "Detector":
-        from edge.bundle.detector import Detector
+        from edge.detector import Detector
 
         return Detector
     raise AttributeError(f"module 'edge' has no attribute {name!r}")

@@ -24,11 +24,11 @@ from plain_export import plain_export
 from results import engine, table
 
 from edge import Detector
-from edge.build.pipeline import build
-from edge.build.request import BuildRequest
 from edge.bundle.folder import Bundle
 from edge.data.datasets import load_dataset
 from edge.data.demo import demo_scene, write_demo
+from edge.pipeline.build import build
+from edge.pipeline.request import BuildRequest
 from edge.runtime.backend import WHOLE_FRAME_MARK, Backend
 from edge.runtime.open_vino import OpenVinoBackend
 from edge.runtime.processor import processor_name, usable_cores

@@ -15,22 +15,22 @@ import onnx
 import onnx_ir as ir
 from peers import stock_int8
 
-from edge.build.pipeline import build, runtime_or_simulation
-from edge.build.request import BuildRequest
 from edge.bundle.engines import Engines
 from edge.bundle.folder import Bundle
-from edge.bundle.target import Precision
 from edge.bundle.validation import Validation
 from edge.data.datasets import load_dataset, load_datasets
 from edge.data.unlabelled import load_unlabelled
-from edge.export.from_torch import export
-from edge.export.graph import serialized, set_constant
-from edge.export.simulation import Simulation
-from edge.metrics.evaluate import evaluate, with_noise
+from edge.gate.report import Report
+from edge.gate.scoring import evaluate, with_noise
+from edge.graph.edit import serialized, set_constant
+from edge.graph.export import export
 from edge.metrics.tasks import TASKS
-from edge.report.report import Report
+from edge.pipeline.build import build, runtime_or_simulation
+from edge.pipeline.request import BuildRequest
+from edge.quantize.simulation import Simulation
 from edge.runtime.open_vino import OpenVino
 from edge.runtime.predictor import Predictor
+from edge.targets import Precision
 from edge.training.checkpoint import Checkpoint
 from edge.training.torch_backend import torch_predictor
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from edge.bundle import verify
 from edge.cli.main import main
 from edge.data.demo import write_demo
+from edge.gate import verify
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

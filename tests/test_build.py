@@ -10,11 +10,11 @@ import pytest
 from toy_models import failed_checks, write_toy
 
 from edge import Detector
-from edge.build import pipeline
 from edge.data.datasets import load_dataset
 from edge.data.demo import demo_scene
 from edge.files import file_digest
 from edge.metrics.tasks import TASKS
+from edge.pipeline import build as pipeline
 
 
 def read(folder, name="report.json"):
@@ -70,8 +70,8 @@ def test_a_repeated_build_reuses_its_stages_and_takes_its_options_from_edge_toml
 ):
     monkeypatch.chdir(tmp_path)
     for stage in ("CheckpointModel.backend", "CheckpointModel.graph", "multiply_adds"):
-        monkeypatch.setattr(f"edge.build.models.{stage}", None)
-    monkeypatch.setattr("edge.build.graphs.choose_calibration", None)
+        monkeypatch.setattr(f"edge.pipeline.models.{stage}", None)
+    monkeypatch.setattr("edge.pipeline.graphs.choose_calibration", None)
     settings = (
         f"\ufeffdata = '{demo_data}'\r\n[build]\r\ntarget = 'cpu'\r\nout = 'bundle'\r\n[budgets]\r\nmin_pd = 61\r\n"
     )

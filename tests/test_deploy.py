@@ -16,8 +16,8 @@ import pytest
 import tomli
 from toy_models import ruin_scales, tamper
 
-from edge.device.release import Release
-from edge.device.wheels import PROBE
+from edge.deploy.release import Release
+from edge.deploy.wheels import PROBE
 
 
 @pytest.fixture(scope="module")

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from edge import Detector
-from edge.device import timing
 from edge.device.bench import benchmark
 from edge.device.board import Board
 from edge.device.doctor import examine
 from edge.device.power import PowerMeter
+from edge.runtime import timing
 
 THERMAL = "sys/devices/virtual/thermal"
 

@@ -11,19 +11,19 @@ import pytest
 import torch
 
 from edge import catalog
-from edge.bundle.target import Target
-from edge.compress.calibration import CalibrationRecipe
-from edge.compress.quantize import Quantizer
-from edge.compress.rounding import rounded
 from edge.data.demo import demo_scene
 from edge.errors import EdgeError
-from edge.export import lint
-from edge.export.from_torch import export
-from edge.export.graph import serialized, set_constant, weights
-from edge.export.rewrites import rewritten
-from edge.export.simulation import Simulation
+from edge.graph import lint
+from edge.graph.edit import serialized, set_constant, weights
+from edge.graph.export import export
+from edge.graph.rewrites import rewritten
 from edge.networks import spectrum
+from edge.quantize.calibration import CalibrationRecipe
+from edge.quantize.quantizer import Quantizer
+from edge.quantize.rounding import rounded
+from edge.quantize.simulation import Simulation
 from edge.runtime.tensor_rt import TensorRt, inspected_precisions
+from edge.targets import Target
 from edge.training.checkpoint import Checkpoint
 from edge.training.recipe import Recipe
 

@@ -55,11 +55,11 @@ class TwoClassUNet(torch.nn.Module):
 @pytest.mark.parametrize("target", ["cpu", "rtx"])
 def test_a_torch_export_with_two_classes_and_two_outputs_keeps_its_function(tmp_path, target):
     from edge import catalog
-    from edge.build.foreign import ForeignModel, ForeignOptions
-    from edge.bundle.target import Target
-    from edge.compress.calibration import CalibrationRecipe
-    from edge.compress.quantize import Quantizer
-    from edge.export.simulation import Simulation
+    from edge.pipeline.onnx_model import ForeignModel, ForeignOptions
+    from edge.quantize.calibration import CalibrationRecipe
+    from edge.quantize.quantizer import Quantizer
+    from edge.quantize.simulation import Simulation
+    from edge.targets import Target
 
     torch.manual_seed(0)
     network, frame, path = TwoClassUNet().eval(), torch.rand(1, 3, 256, 256), tmp_path / "unet.onnx"
@@ -82,7 +82,7 @@ def test_a_torch_export_with_two_classes_and_two_outputs_keeps_its_function(tmp_
 
 
 def test_operators_that_the_target_cannot_run_are_named_first(build, tmp_path, monkeypatch):
-    monkeypatch.setattr("edge.build.pipeline.write_validation", None)
+    monkeypatch.setattr("edge.pipeline.build.write_validation", None)
     odd = write_toy(tmp_path / "odd.onnx", opset=17, tail=[("Bernoulli", {})])
     assert "TensorRT cannot run Bernoulli" in build(odd, target="jetson-orin", code=2).error
     custom = write_toy(tmp_path / "custom.onnx", tail=[("SelectiveScan", {"domain": "mamba"})])

@@ -11,11 +11,11 @@ from toy_models import edit_manifest, failed_checks, ruin_scales, tamper, write_
 
 from edge import Detector
 from edge.bundle import engines
-from edge.bundle.trial import Trial
-from edge.compress import quantize
 from edge.errors import EdgeError, GateFailed
+from edge.gate.trial import Trial
 from edge.metrics.budgets import Budgets
 from edge.metrics.tasks import TASKS
+from edge.quantize import quantizer as quantize
 from edge.runtime.open_vino import OpenVino
 
 TASK = TASKS["small-target"]
@@ -120,7 +120,7 @@ def test_the_faster_graph_is_kept_only_if_it_holds_on_the_tune_frames(edge, bund
 
 
 def test_int8_is_passed_over_where_it_is_slower(edge, bundle, monkeypatch):
-    monkeypatch.setattr("edge.bundle.verify.race", lambda *_: [9.0, 2.0])
+    monkeypatch.setattr("edge.gate.verify.race", lambda *_: [9.0, 2.0])
     assert edge("verify", bundle, "--json").json["precision"] == "fp32"
 
 
@@ -139,7 +139,7 @@ def test_an_engine_is_gated_again_unless_it_is_the_one_that_passed_here(bundle, 
     elif difference == "runtime":
         upgraded = OpenVino()
         upgraded.name += " and one"
-        monkeypatch.setattr("edge.bundle.detector.runtime_for", lambda _: upgraded)
+        monkeypatch.setattr("edge.detector.runtime_for", lambda _: upgraded)
     elif difference == "engine file":
         for path in bundle.glob("engines/*.engine"):
             path.write_bytes(path.read_bytes()[:-9])

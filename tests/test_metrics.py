@@ -12,9 +12,9 @@ from skimage import measure
 
 from edge import Detector
 from edge.data.datasets import load_dataset
+from edge.gate.scoring import with_noise
 from edge.metrics.components import find_detections
 from edge.metrics.curve import Curve
-from edge.metrics.evaluate import with_noise
 from edge.metrics.intervals import binomial_interval, trials_to_resolve
 from edge.metrics.tasks import TASKS
 

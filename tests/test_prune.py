@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from edge import catalog
-from edge.compress.prune import channel_importance, narrowed, sliced_weights
 from edge.data.datasets import load_dataset
 from edge.networks.cost import multiply_adds
+from edge.prune.channels import channel_importance, narrowed, sliced_weights
 from edge.training.checkpoint import Checkpoint
 from edge.training.recipe import Recipe
 

@@ -10,23 +10,23 @@ import pytest
 import torch
 
 from edge import catalog
-from edge.bundle.target import Target
-from edge.compress.calibration import CalibrationRecipe
-from edge.compress.quantize import Quantizer
-from edge.compress.scales import weighted_layers
-from edge.compress.screen import can_screen, screen_level
 from edge.data.demo import demo_scene
-from edge.export.from_torch import export
-from edge.export.graph import serialized, weights
-from edge.export.qdq import LayerScales, with_int8
-from edge.export.screening import screened, unscreened, with_cell_scores
-from edge.export.tail import find_tail
-from edge.export.windows import CELL
+from edge.graph.edit import serialized, weights
+from edge.graph.export import export
+from edge.graph.screening import screened, unscreened, with_cell_scores
+from edge.graph.tail import find_tail
+from edge.graph.windows import CELL
+from edge.quantize.calibration import CalibrationRecipe
+from edge.quantize.qdq import LayerScales, with_int8
+from edge.quantize.quantizer import Quantizer
+from edge.quantize.ranges import weighted_layers
+from edge.quantize.screen import can_screen, screen_level
 from edge.runtime.backend import WHOLE_FRAME_MARK
 from edge.runtime.onnx_runtime import OnnxRuntime
 from edge.runtime.open_vino import SETTINGS, OpenVino, weighted_precisions
 from edge.runtime.predictor import Predictor
 from edge.settings import changed
+from edge.targets import Target
 from edge.training.checkpoint import Checkpoint
 
 HEIGHT, WIDTH = 176, 384  # 264 cells, so batches of 4, 8 and 16

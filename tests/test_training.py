@@ -120,7 +120,5 @@ def test_the_small_checkpoint_is_a_twentieth_of_the_full_one_and_descends_from_i
 
 
 def test_training_loads_no_quantization_library():
-    check = (
-        "import sys, edge.compress.distil; assert not {'nncf', 'onnx', 'openvino', 'onnxruntime'} & set(sys.modules)"
-    )
+    check = "import sys, edge.prune.distil; assert not {'nncf', 'onnx', 'openvino', 'onnxruntime'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)

@@ -6,11 +6,11 @@ import platform
 from pathlib import Path
 
 from edge.bundle.folder import ENGINES, Bundle, graph_file
-from edge.bundle.target import Precision
 from edge.files import content_key, write_whole
 from edge.progress import say
 from edge.runtime.backend import Runtime
 from edge.runtime.predictor import Predictor
+from edge.targets import Precision
 
 
 class Engines:

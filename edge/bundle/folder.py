@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, get_args
 
 from edge.bundle.manifest import FORMAT_VERSION, Manifest
-from edge.bundle.target import Precision
 from edge.errors import EdgeError
 from edge.files import file_digest
 from edge.progress import say
 from edge.settings import validate
+from edge.targets import Precision
 
 MANIFEST, REPORT, PAGE, ENGINES = "manifest.json", "report.json", "report.html", "engines"
 OWN_ENTRIES = (

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from edge.bundle.target import Precision, Target
 from edge.data.preprocess import Preprocessing
 from edge.metrics.budgets import Budgets
 from edge.metrics.task import TaskName
 from edge.settings import Settings
+from edge.targets import Precision, Target
 
 FORMAT_VERSION = 2
 Role = Literal["tune", "test", "unlabelled"]

@@ -19,7 +19,7 @@ def bench(
     json: options.Json = False,
 ) -> None:
     """Time a bundle's engine, or a checkpoint in PyTorch."""
-    from edge.report.terminal import print_speed
+    from edge.gate.terminal import print_speed
 
     if Path(model).is_dir():
         results = _bench_bundle(Path(model), duration)
@@ -47,8 +47,8 @@ def bench(
 
 
 def _bench_bundle(path: Path, seconds: float) -> dict[str, "Benchmark"]:
-    from edge.bundle.detector import Detector
     from edge.bundle.validation import timing_frames
+    from edge.detector import Detector
     from edge.device.bench import benchmark
     from edge.device.board import Board
 

@@ -11,7 +11,7 @@ from edge.errors import GateFailed
 from edge.progress import say
 
 if TYPE_CHECKING:
-    from edge.report.report import Report
+    from edge.gate.report import Report
 
 Strict = Annotated[bool, Option("--strict", help="Exit 3 unless verified with sufficient evidence.")]
 
@@ -48,7 +48,7 @@ def build(
     out: Annotated[Path | None, Option(help="The bundle to write. [default: bundles/TARGET]")] = None,
 ) -> None:
     """Calibrate, quantize and gate a model for a target, going as far as this machine can."""
-    from edge.build.request import BuildRequest
+    from edge.pipeline.request import BuildRequest
     from edge.settings import merged, validate
 
     floors = {"min_pd": min_pd, "min_fps": min_fps, "max_p99_ms": max_p99_ms}
@@ -77,23 +77,23 @@ def build(
     }
     request = validate(BuildRequest, options.given(values), "The options")
 
-    from edge.build import pipeline
+    from edge.pipeline import build as pipeline
 
     _finish(*pipeline.build(request), strict, json)
 
 
 def verify(bundle: options.Bundle, strict: Strict = False, json: options.Json = False) -> None:
     """Compile a bundle on this device, score and time the real engine, and gate it."""
-    from edge.bundle import verify
     from edge.bundle.folder import Bundle
-    from edge.bundle.runtimes import runtime_for
+    from edge.gate import verify
+    from edge.runtime.registry import runtime_for
 
     opened = Bundle(bundle)
     _finish(verify.verify(opened, runtime_for(opened.manifest.target)), bundle, strict, json)
 
 
 def _finish(report: "Report", folder: Path, strict: bool, json: bool) -> None:
-    from edge.report.terminal import print_report
+    from edge.gate.terminal import print_report
 
     if json:
         print(report.model_dump_json())

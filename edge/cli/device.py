@@ -30,10 +30,10 @@ def deploy(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Copy a bundle to devices, verify it there, and only then make it current."""
-    from edge.device.deploy import Deployment
-    from edge.device.release import ARCHIVE_FOLDER, Release
-    from edge.device.wheels import archive_platform
-    from edge.report.terminal import print_table
+    from edge.deploy.release import ARCHIVE_FOLDER, Release
+    from edge.deploy.ssh import Deployment
+    from edge.deploy.wheels import archive_platform
+    from edge.gate.terminal import print_table
 
     hosts = hosts or []
     if rollback and not (Path(bundle) / "manifest.json").exists():
@@ -67,7 +67,7 @@ def doctor(json: options.Json = False) -> None:
     """Show what this machine can build and run, and how to get the rest."""
     from edge.device.board import Board
     from edge.device.doctor import examine
-    from edge.report.terminal import print_table
+    from edge.gate.terminal import print_table
 
     findings = examine(Board())
     if json:

@@ -33,9 +33,9 @@ def evaluate(
     """Score a checkpoint or a bundle on labelled frames."""
     from edge.data.datasets import load_datasets
     from edge.data.samples import identify
-    from edge.metrics import evaluate
+    from edge.gate import scoring
+    from edge.gate.terminal import print_metrics, print_table
     from edge.metrics.tasks import TASKS
-    from edge.report.terminal import print_metrics, print_table
 
     if not data:
         raise EdgeError("Scoring needs labelled frames. Give --data.")
@@ -50,8 +50,8 @@ def evaluate(
         predictor, task, facts = _open_checkpoint(model, pixels, options.sensor_settings(window, polarity, size))
     predictor.threshold = threshold or predictor.threshold
     say(f"Scoring {len(samples)} frames (--split {split}).")
-    clean = evaluate.evaluate(predictor, TASKS[task], samples)
-    noisy = {f"{level:g}": evaluate.evaluate(predictor, TASKS[task], samples, level) for level in levels}
+    clean = scoring.evaluate(predictor, TASKS[task], samples)
+    noisy = {f"{level:g}": scoring.evaluate(predictor, TASKS[task], samples, level) for level in levels}
     if json:
         print(json_format.dumps({**clean, "frames": len(samples), **facts} | ({"snr": noisy} if noisy else {})))
         return
@@ -66,7 +66,7 @@ def _open_bundle(
 ) -> tuple["Predictor", "TaskName", dict[str, Any]]:
     from edge.bundle.engines import Engines
     from edge.bundle.folder import Bundle
-    from edge.bundle.runtimes import NotTheTarget, runtime_for
+    from edge.runtime.registry import NotTheTarget, runtime_for
     from edge.settings import changed
 
     bundle = Bundle(path)
@@ -77,7 +77,7 @@ def _open_bundle(
     try:
         runtime = runtime_for(manifest.target)
     except NotTheTarget:
-        from edge.build.pipeline import runtime_or_simulation
+        from edge.pipeline.build import runtime_or_simulation
 
         runtime = runtime_or_simulation(manifest.target)
         say(f"This machine is not {manifest.target_name}: these scores are simulated.")

@@ -23,8 +23,8 @@ def run(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Detect targets, and print one JSON line for each frame."""
-    from edge.bundle.detector import Detector
     from edge.data.raw import RawFormat
+    from edge.detector import Detector
     from edge.stream import run
     from edge.stream.ignore import Ignored
     from edge.stream.sources import Sources

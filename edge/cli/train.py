@@ -54,10 +54,10 @@ def prune(
 ) -> None:
     """Remove channels, then fine-tune with distillation from the parent."""
     from edge import catalog
-    from edge.bundle.target import Target
-    from edge.compress.distil import prune_and_distil, recipe_keeping
     from edge.data.datasets import load_datasets
     from edge.data.unlabelled import load_unlabelled, split_unlabelled
+    from edge.prune.distil import prune_and_distil, recipe_keeping
+    from edge.targets import Target
     from edge.training import start
     from edge.training.checkpoint import Checkpoint
     from edge.training.recipe import Recipe

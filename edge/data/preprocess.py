@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
+from edge.data.agc import as_eight_bit, fixed_window, found_window, without_gaps
 from edge.data.images import SMALLEST_SIDE, to_grey
-from edge.data.window import as_eight_bit, fixed_window, found_window, without_gaps
 from edge.errors import EdgeError
 from edge.settings import Settings, changed
 

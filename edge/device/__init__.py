@@ -1,1 +1,1 @@
-"""Board probe, power and deployment."""
+"""What this machine is, and what it draws."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from edge.device.board import Board
 from edge.device.power import Power, PowerMeter
-from edge.device.timing import REPORTED_SECONDS, Speed, measure_speed
 from edge.runtime.predictor import Predictor
+from edge.runtime.timing import REPORTED_SECONDS, Speed, measure_speed
 
 
 class Benchmark(Speed):

@@ -6,12 +6,12 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from edge import catalog
-from edge.bundle.runtimes import NotTheTarget, runtime_for
-from edge.bundle.target import Target
 from edge.device.board import Board
 from edge.errors import EdgeError
 from edge.runtime import cuda
 from edge.runtime.processor import processor_name
+from edge.runtime.registry import NotTheTarget, runtime_for
+from edge.targets import Target
 
 BUILD_MODULES = ("torch", "nncf", "onnx", "onnxscript", "onnxruntime", "safetensors")
 

@@ -1,1 +1,1 @@
-"""Accuracy, drift and the gate."""
+"""Pure scoring: arrays and boxes in, numbers out."""

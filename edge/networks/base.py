@@ -21,6 +21,8 @@ class Network(nn.Module, ABC):
     """Maps normalized frames (batch, channels, height, width) to logit maps."""
 
     size_multiple: int  # of the input's height and width
+    float_layers: tuple[str, ...] = ()  # Layers whose exported names hold one of these stay out of INT8.
+    fp32_layers: tuple[str, ...] = ("/scan/",)  # These stay out of FP16 too.
     has_screen = False  # if so, `forward(frames, screen=True)` adds coarse logits that tell where targets may be
 
     @abstractmethod

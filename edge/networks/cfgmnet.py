@@ -65,6 +65,14 @@ class CFGMNetSpec(Settings):
 
 class CFGMNet(Network):
     size_multiple, has_screen = 16, True
+    float_layers = (
+        *("/mixer/", "/channel/"),
+        # These read a mixer's output, whose rare peaks would leave no quantization steps for the rest.
+        *("mamba.4/gate/", "mamba.4/fuse/", "mamba.5/gate/", "mamba.5/fuse/"),
+        # These write and read stage 4's features. Rounding their faint background shrinks targets.
+        *("mamba.4/project/", "contrast/gate/", "encoder.5/first/"),
+        *("decoder.4/spatial/from_skip/", "decoder.4/convs/first/Conv_1"),
+    )
 
     def __init__(self, spec: CFGMNetSpec, channels: int) -> None:
         super().__init__()

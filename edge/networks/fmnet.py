@@ -57,6 +57,7 @@ class FMNetSpec(Settings):
 
 
 class FMNet(Network):
+    float_layers, fp32_layers = ("/mixer/", "/channel/"), ("/scan/", "/spectrum")
     size_multiple = 32
 
     def __init__(self, spec: FMNetSpec, channels: int) -> None:

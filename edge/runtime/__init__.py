@@ -1,1 +1,1 @@
-"""The Detector and its backends."""
+"""Backends, and the way from a frame through one to detections."""

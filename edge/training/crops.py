@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 from torch.utils.data import Dataset
 
+from edge.data.agc import BRIGHTEST, found_window
 from edge.data.preprocess import Preprocessing
 from edge.data.samples import Sample
-from edge.data.window import BRIGHTEST, found_window
 from edge.training.recipe import Training
 
 CACHE_BYTES = 512 << 20  # of decoded frames, in each loading process

@@ -1,1 +1,0 @@
-"""Pruning, calibration and quantization."""

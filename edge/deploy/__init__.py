@@ -1,0 +1,1 @@
+"""Releases, their wheels and their installer."""

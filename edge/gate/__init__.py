@@ -1,0 +1,1 @@
+"""Scores a predictor, holds it against its budgets and reports the verdict."""

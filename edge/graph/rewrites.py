@@ -1,0 +1,82 @@
+"""Rewrites that leave a graph's function as it is and make it faster."""
+
+import itertools
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from edge.graph.edit import bias, constant, only_reader, operand, set_constant, tidied, weights
+
+
+def rewritten(model: ir.Model, channel_multiple: int) -> ir.Model:
+    model = model.clone()
+    for node in list(model.graph):
+        if node.op_type == "DepthToSpace":
+            _shuffle_whole_pixels(node)
+        elif node.op_type == "Relu":
+            _merge_heads(node.outputs[0], channel_multiple)
+    return tidied(model)
+
+
+def _shuffle_whole_pixels(shuffle: ir.Node) -> None:
+    """Orders a convolution's outputs so that a channels-last runtime moves runs of channels, not single ones."""
+    conv = operand(shuffle, 0).producer()
+    if shuffle.attributes.get_string("mode") != "CRD" or not conv or not _is_plain(conv):
+        return
+    if only_reader(conv, "DepthToSpace") is None:
+        return
+    block = (shuffle.attributes.get_int("blocksize") or 1) ** 2
+    order = np.arange(len(weights(conv))).reshape(-1, block).T.ravel()
+    set_constant(conv, 1, weights(conv)[order])
+    if (offsets := bias(conv)) is not None:
+        set_constant(conv, 2, offsets[order])
+    shuffle.attributes["mode"] = ir.AttrString("mode", "DCR")
+
+
+def _merge_heads(features: ir.Value, lanes: int) -> None:
+    """Two branches of convolution, ReLU and 1x1 convolution share their first, if they fit the same vector lanes."""
+    branches = [branch for node in features.consumers() if (branch := _head(node))]
+    for first, second in itertools.combinations(branches, 2):
+        kernels = [weights(branch[0]) for branch in (first, second)]
+        side = max(kernel.shape[2] for kernel in kernels)
+        apart = sum(kernel.shape[2] ** 2 * math.ceil(len(kernel) / lanes) for kernel in kernels)
+        if side**2 * math.ceil(sum(map(len, kernels)) / lanes) < apart:
+            _merge(first, second, side)
+            return
+
+
+def _head(conv: ir.Node) -> tuple[ir.Node, ir.Node, ir.Node] | None:
+    relu = only_reader(conv, "Relu") if _keeps_size(conv) else None
+    last = relu and only_reader(relu, "Conv")
+    return (conv, relu, last) if relu and last and _keeps_size(last) and weights(last).shape[2] == 1 else None
+
+
+def _merge(kept: tuple[ir.Node, ...], gone: tuple[ir.Node, ...], side: int) -> None:
+    (conv, relu, last), (other_conv, _, other_last) = kept, gone
+    kernels = [weights(conv), weights(other_conv)]
+    padded = [np.pad(kernel, [(0, 0)] * 2 + [((side - kernel.shape[2]) // 2,) * 2] * 2) for kernel in kernels]
+    set_constant(conv, 1, np.concatenate(padded))
+    set_constant(conv, 2, np.concatenate([weights(conv, 2), weights(other_conv, 2)]))
+    conv.attributes["kernel_shape"] = ir.AttrInt64s("kernel_shape", [side] * 2)
+    conv.attributes["pads"] = ir.AttrInt64s("pads", [side // 2] * 4)
+    conv.outputs[0].shape = relu.outputs[0].shape = None
+    # Each last layer reads all the channels and ignores the other's, which is faster than splitting them.
+    for node, ignored in ((last, (0, len(kernels[1]))), (other_last, (len(kernels[0]), 0))):
+        set_constant(node, 1, np.pad(weights(node), [(0, 0), ignored, (0, 0), (0, 0)]))
+        node.replace_input_with(0, relu.outputs[0])
+
+
+def _is_plain(node: ir.Node) -> bool:
+    if node.op_type != "Conv" or node.attributes.get_int("group", 1) != 1:
+        return False
+    return all(constant(value) is not None for value in node.inputs[1:])
+
+
+def _keeps_size(node: ir.Node) -> bool:
+    if not _is_plain(node) or bias(node) is None or weights(node).ndim != 4:
+        return False
+    height, width = weights(node).shape[2:]
+    steps = [*node.attributes.get_ints("strides", []), *node.attributes.get_ints("dilations", [])]
+    pads = list(node.attributes.get_ints("pads", []))
+    return height == width and height % 2 == 1 and set(steps) <= {1} and pads == [height // 2] * 4

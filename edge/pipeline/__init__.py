@@ -1,0 +1,1 @@
+"""`edge build`: its stages, and their cache."""

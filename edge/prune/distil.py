@@ -1,0 +1,37 @@
+"""Prunes a checkpoint, then teaches what is left to follow its parent."""
+
+from pathlib import Path
+from typing import Any
+
+from edge.data.samples import Splits, identify
+from edge.errors import EdgeError
+from edge.networks.cost import multiply_adds
+from edge.progress import say
+from edge.prune.channels import narrowed, pruned
+from edge.settings import changed
+from edge.training.checkpoint import Checkpoint
+from edge.training.loop import train
+from edge.training.recipe import Recipe
+from edge.training.start import for_fine_tuning
+
+
+def recipe_keeping(parent: Checkpoint, keep: float, channel_multiple: int) -> Recipe:
+    # The deeper the cut, the more there is to learn again.
+    recipe = for_fine_tuning(parent.recipe, rate_share=1 - 0.8 * keep)
+    return recipe.model_copy(update={"network": narrowed(parent, keep, channel_multiple)})
+
+
+def prune_and_distil(
+    parent: Checkpoint, recipe: Recipe, training: dict[str, Any], data: Splits, unlabelled: Splits, out: Path
+) -> None:
+    """`training` holds changes to the recipe's training table."""
+    scored = {identity.pixels for identity in identify(data.tune + data.test)} if unlabelled.train else set()
+    copies = [identity.pixels in scored for identity in identify(unlabelled.train)]
+    unseen = [sample for sample, is_copy in zip(unlabelled.train, copies, strict=True) if not is_copy]
+    data = Splits(data.train + unseen, data.tune + unlabelled.tune)
+    if not data.train:
+        raise EdgeError("Pruning needs frames to fine-tune on. Give --data or --unlabelled.")
+    recipe = changed(recipe.model_copy(update={"preprocessing": parent.recipe.preprocessing}), {"training": training})
+    before, after = (multiply_adds(r.network, recipe.preprocessing.shape) for r in (parent.recipe, recipe))
+    say(f"Pruning from {before / 1e9:.2f} to {after / 1e9:.2f} G multiply-adds ({after / before:.1%}).")
+    train(pruned(parent, recipe, data.train), data, out, parent.network)

@@ -1,1 +1,0 @@
-"""The verdict as JSON, a terminal table and a web page."""
