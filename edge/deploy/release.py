@@ -48,7 +48,7 @@ class Release:
         plan = {
             "files": {name: file_digest(path) for name, path in files.items()},
             "service": self._service,
-            "needs_tensorrt": self.bundle.manifest.target.is_nvidia,
+            "needs_tensorrt": self.bundle.manifest.target.system_runtime,
         }
         contents = ((name, path.read_bytes()) for name, path in files.items())
         with tarfile.open(fileobj=stream, mode="w|") as archive:

@@ -9,7 +9,7 @@ WHOLE_FRAME_MARK = 1e9  # as an input's first value, makes a screened graph take
 
 
 class Backend(ABC):
-    """Runs one static-shape graph. Not safe to share between threads."""
+    """Runs one static-shape graph. It is a context manager, and is not safe to share between threads."""
 
     input: np.ndarray  # (1, channels, height, width) float32; owned by the backend, filled by the caller
 
@@ -27,6 +27,12 @@ class Backend(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Frees what garbage collection would not."""
+
+    def __enter__(self) -> "Backend":
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.close()
 
 
 class Runtime(ABC):
