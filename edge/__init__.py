@@ -18,4 +18,8 @@ def __getattr__(name: str) -> Any:
         from edge.detector import Detector
 
         return Detector
+    if name == "__version__":
+        from importlib import metadata
+
+        return metadata.version("cfgm-edge")
     raise AttributeError(f"module 'edge' has no attribute {name!r}")

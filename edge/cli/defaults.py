@@ -8,6 +8,24 @@ from edge.errors import EdgeError
 DEFAULTS_FILE = Path("edge.toml")
 # These mean different things to different commands, or destroy work.
 ONE_COMMAND_ONLY = {"out", "overwrite", "model", "bundle"}
+ONNX_ONLY = {"onnx", "mean", "std", "fit", "output", "output_name", "task"}
+# For each command, pairs of groups of parameters that cannot go together.
+RIVALS = {
+    "build": [({"steps"}, {"minutes"}), ({"checkpoint", "keep"}, ONNX_ONLY), ({"threshold"}, {"max_false_alarms"})],
+    "train": [({"steps"}, {"minutes"})],
+    "prune": [({"steps"}, {"minutes"}), ({"keep"}, {"model"})],
+}
+
+
+def rivals_of(command: str, parameter: str) -> set[str]:
+    """The parameters whose values give way when this one is set in a place that wins over them."""
+    rivals: set[str] = set()
+    for one, other in RIVALS.get(command, []):
+        if parameter in one:
+            rivals |= other
+        if parameter in other:
+            rivals |= one
+    return rivals
 
 
 def read_defaults(commands: dict[str, Any]) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
@@ -42,6 +60,9 @@ def read_defaults(commands: dict[str, Any]) -> tuple[dict[str, dict[str, Any]], 
             raise EdgeError(f"{DEFAULTS_FILE}: {key} needs a command. Put it under a table such as [build].")
         assign(key, value, list(commands), "")
     for name, table in tables.items():
+        own = [parameters[name][_key(key)].name for key in table if _key(key) in parameters[name]]
+        overruled = {rival for parameter in own for rival in rivals_of(name, parameter)}
+        defaults[name] = {key: value for key, value in defaults[name].items() if key not in overruled}
         for key, value in table.items():
             assign(key, value, [name], f", [{name}]")
     return defaults, budgets

@@ -3,10 +3,13 @@
 import os
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
+import edge
 from edge.cli import bench, build, device, evaluate, run, train
+from edge.cli.command import Command
 from edge.cli.defaults import read_defaults
 from edge.errors import EdgeError
 from edge.progress import say
@@ -34,12 +37,23 @@ for command in (
     train.train,
     train.prune,
 ):
-    app.command()(command)
-app.command("eval")(evaluate.evaluate)
+    app.command(cls=Command)(command)
+app.command("eval", cls=Command)(evaluate.evaluate)
+
+
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        print(f"edge {edge.__version__}")
+        raise typer.Exit
 
 
 @app.callback()
-def _load_defaults(context: typer.Context) -> None:
+def _load_defaults(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
     context.default_map, context.obj = read_defaults(context.command.commands)  # type: ignore[attr-defined]
 
 
