@@ -3,11 +3,18 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from edge.data.clips import open_clip
+from edge.data.formats.table import read_table
 from edge.data.images import IMAGE_SUFFIXES, list_files
-from edge.data.samples import TEST_SHARE, TUNE_SHARE, Sample, Splits, hold_out
+from edge.data.labels import Annotation
+from edge.data.roles import TEST_SHARE, TUNE_SHARE, hold_out
+from edge.data.samples import Sample, Splits
+from edge.data.video import VIDEO_SUFFIXES
 from edge.errors import EdgeError
+from edge.files import file_digest
 from edge.settings import read_text
 
 IMAGE_FOLDERS = ("images", "irstd1k_img", "imgs", "image")
@@ -17,14 +24,38 @@ LIST_NAME = re.compile(r"(trainval|train|val|test)(?:id|idation)?(?:[_-].*)?\.tx
 MASK_SUFFIX = re.compile(r"[_.-](pixels0|mask|gt|label|seg)$")
 
 
-def load_datasets(roots: Sequence[Path]) -> Splits:
+def load_datasets(roots: Sequence[Path], classes: Sequence[str] = (), empty: Sequence[Path] = ()) -> Splits:
     distinct = {root.resolve(): root for root in roots}
-    return sum(map(load_dataset, distinct.values()), Splits())
+    return sum([*map(load_dataset, distinct.values()), *map(_load_empty, empty)], Splits())
+
+
+def _load_empty(root: Path) -> Splits:
+    def samples(role: str) -> list[Sample]:
+        nothing = Annotation(is_mask=True)
+        return [Sample(f"{root.name}/{role}/{p.name}", p, annotation=nothing) for p in list_files(root / role)]
+
+    tune, train = hold_out(samples("train"), [TUNE_SHARE])
+    return Splits(train, tune, samples("test"))
+
+
+def _load_videos(root: Path) -> list[Sample]:
+    samples = []
+    for path in list_files(root, VIDEO_SUFFIXES):
+        clip = replace(open_clip(path), labels_digest=file_digest(path.with_suffix(".csv")))
+        marks: list[list] = [[] for _ in range(clip.count)]
+        for index, mark in read_table(path.with_suffix(".csv")):
+            marks[index].append(mark)
+        name, scene = path.relative_to(root.parent.parent).as_posix(), path.parent.name
+        for index, found in enumerate(marks):
+            samples.append(Sample(f"{name}#{index}", path, None, name, index, clip, Annotation(tuple(found)), scene))
+    return samples
 
 
 def load_dataset(root: Path) -> Splits:
     if not root.is_dir():
         raise EdgeError(f"{root} is not a folder. Give --data a folder that holds images/ and masks/.")
+    if (root / "val").is_dir():
+        return Splits(*(_load_videos(root / role) for role in ("train", "val", "test")))
     image_folder, mask_folder = _subfolder(root, IMAGE_FOLDERS), _subfolder(root, MASK_FOLDERS)
     if image_folder is None or mask_folder is None:
         missing = "images" if image_folder is None else "masks"
@@ -43,8 +74,11 @@ def load_dataset(root: Path) -> Splits:
         if key not in masks:
             expected = mask_folder / relative.with_suffix(".png")
             raise EdgeError(f"{image} has no mask. Add {expected}, all black if there is no target.")
-        recording = relative.parent.as_posix() if relative.parent.parts else None
-        return Sample(f"{root.resolve().name}/{relative.as_posix()}", image, _only(masks[key]), recording)
+        scene = relative.parent.as_posix() if relative.parent.parts else None
+        name = root.resolve().name
+        return Sample(
+            f"{name}/{relative.as_posix()}", image, _only(masks[key]), scene and f"{name}/{scene}", scene=scene
+        )
 
     lists = {role: _read_list(path, images, image_folder) for role, path in _list_files(root).items()}
     test, tune = lists.get("test", []), lists.get("val", [])
@@ -108,7 +142,8 @@ def _read_list(path: Path, images: dict[str, list[Path]], image_folder: Path) ->
             raise EdgeError(f"{path}, line {number}: {name!r} is not in {image_folder}. Add it or drop the line.")
     if not keys:
         raise EdgeError(f"{path} lists no frames. Fill it in or remove it.")
-    return list(dict.fromkeys(keys))
+    listed = set(keys)
+    return [key for key in images if key in listed]
 
 
 def _refuse_overlap(root: Path, lists: dict[str, list[str]], images: dict[str, list[Path]]) -> None:

@@ -1,9 +1,14 @@
 """What is known about the targets in one frame."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+from edge.errors import EdgeError
 
 
 class Box(NamedTuple):
@@ -23,3 +28,73 @@ class Truth:
     mask: np.ndarray | None = None  # bool (height, width)
     boxes: tuple[Box, ...] = ()
     void: np.ndarray | None = None  # bool (height, width): pixels and don't-care boxes that count neither way
+
+
+class Mark(NamedTuple):
+    """One labelled object, as a label file gives it."""
+
+    box: Box
+    class_name: str | None
+    file: Path
+    line: int
+    is_ignored: bool = False  # Don't-care, difficult and crowd objects count neither way.
+    draw: Callable[[np.ndarray], None] | None = None  # It paints the object's pixels, if the label has an outline.
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}, line {self.line}"
+
+
+class Annotation(NamedTuple):
+    """The labelled objects of one frame. It becomes a Truth once the frame's size is known."""
+
+    marks: tuple[Mark, ...] = ()
+    is_mask: bool = False  # Every target of the data set has an outline, so the truth is a mask.
+    is_relative: bool = False  # The boxes are given as shares of the frame's width and height.
+
+    def boxes(self, width: int, height: int) -> list[Box]:
+        """Each mark's box in pixels. A box may reach past the frame's edge, but must not lie wholly outside."""
+        boxes = [mark.box for mark in self.marks]
+        if self.is_relative:
+            boxes = [_scaled(box, width, height) for box in boxes]
+        for mark, box in zip(self.marks, boxes, strict=True):
+            if _is_outside(box.left, box.width, width) or _is_outside(box.top, box.height, height):
+                raise EdgeError(
+                    f"{mark.place}: the label at x={box.left:g}, y={box.top:g} is outside its {width}x{height} frame. "
+                    "Correct it, or use the frames at the size that was labelled."
+                )
+        return boxes
+
+    def truth(self, width: int, height: int) -> Truth:
+        mask = np.zeros((height, width), np.uint8) if self.is_mask else None
+        void = np.zeros((height, width), np.uint8) if any(mark.is_ignored for mark in self.marks) else None
+        targets = []
+        for mark, box in zip(self.marks, self.boxes(width, height), strict=True):
+            canvas = void if mark.is_ignored else mask
+            if canvas is None:
+                targets.append(box)
+            elif mark.draw:
+                mark.draw(canvas)
+            else:
+                canvas[_pixels(box.top, box.height), _pixels(box.left, box.width)] = 1
+        return Truth(_as_bool(mask), tuple(targets), _as_bool(void))
+
+
+def _scaled(box: Box, width: int, height: int) -> Box:
+    """Shares are stored with few digits, so rounding gives back the pixels that were labelled."""
+    pixels = box.left * width, box.top * height, box.width * width, box.height * height
+    left, top, box_width, box_height = (round(value, 2) for value in pixels)
+    return Box(left, top, box_width, box_height, box.track)
+
+
+def _is_outside(start: float, length: float, frame_length: int) -> bool:
+    return start > frame_length or start + length < 0
+
+
+def _pixels(start: float, length: float) -> slice:
+    first = math.floor(start)
+    return slice(max(first, 0), max(math.ceil(start + length), first + 1, 0))
+
+
+def _as_bool(canvas: np.ndarray | None) -> np.ndarray | None:
+    return None if canvas is None else canvas.view(bool)

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from edge.data.images import IMAGE_SUFFIXES, list_files, read_pages
-from edge.data.samples import Sample, Splits, hold_out
+from edge.data.roles import hold_out
+from edge.data.samples import Sample, Splits
 from edge.data.video import VIDEO_SUFFIXES, read_video
 from edge.errors import EdgeError
 from edge.progress import tracked
@@ -56,7 +57,7 @@ def _samples_in(path: Path, name: str, recording: str | None) -> list[Sample]:
         next(pages)
         if next(pages, None) is not None:
             return _unpacked(read_pages(path), name)
-    return [Sample(name, path, None, recording)]
+    return [Sample(name, path, None, recording, scene=recording)]
 
 
 def _unpacked(frames: Iterator[np.ndarray], name: str) -> list[Sample]:
@@ -67,7 +68,7 @@ def _unpacked(frames: Iterator[np.ndarray], name: str) -> list[Sample]:
         if index % stride:
             continue
         np.save(path := folder / f"{index}.npy", frame)
-        samples.append(Sample(f"{name}#{index}", path, None, name))
+        samples.append(Sample(f"{name}#{index}", path, None, name, scene=name))
         if len(samples) > MOST_FRAMES_PER_FILE:
             for dropped in samples[1::2]:
                 dropped.image.unlink()
