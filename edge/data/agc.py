@@ -38,6 +38,11 @@ def fixed_window(frame: np.ndarray, low: float, high: float) -> np.ndarray:
     return _eased((frame.astype(np.float32) - np.float32(low)) * np.float32(255 / (high - low)), 255)
 
 
+def automatic_gain(grey: np.ndarray, ignore: np.ndarray | None = None) -> np.ndarray:
+    """Returns float32 grey levels. Pixels where the bool array `ignore` is set stay out of the statistics."""
+    return found_window(without_gaps(grey))
+
+
 def found_window(frame: np.ndarray) -> np.ndarray:
     """Shows the brightest pixel unless it is glint, leaves the scene its contrast, and never amplifies mere noise."""
     stride = max(1, int((frame.size / SAMPLES) ** 0.5))

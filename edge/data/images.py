@@ -76,9 +76,13 @@ def checked_frame(frame: np.ndarray, name: str = "The frame") -> np.ndarray:
         frame = frame[..., :3] if frame.shape[2] >= 3 else frame[..., 0]
     elif frame.ndim != 2:
         raise EdgeError(f"{name} has shape {frame.shape}. Give (height, width) or (height, width, channels).")
-    if min(frame.shape[:2]) < SMALLEST_SIDE or max(frame.shape[:2]) > LARGEST_SIDE:
-        raise EdgeError(f"{name} is {frame.shape[1]}x{frame.shape[0]}. {SIZE_LIMITS}.")
+    check_size(frame.shape[1], frame.shape[0], name)
     return frame if frame.dtype in (np.uint8, np.uint16) else frame.astype(np.float32, copy=False)
+
+
+def check_size(width: int, height: int, name: str) -> None:
+    if min(width, height) < SMALLEST_SIDE or max(width, height) > LARGEST_SIDE:
+        raise EdgeError(f"{name} is {width}x{height}. {SIZE_LIMITS}.")
 
 
 def to_grey(frame: np.ndarray) -> np.ndarray:

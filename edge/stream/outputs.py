@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 
 from edge.data.images import encode
-from edge.data.video import ffmpeg_name
 from edge.errors import EdgeError
 from edge.stream.frame import Frame
 
@@ -80,6 +79,6 @@ class OverlayWriter:
         self.close()
         self._size = shape[1] // 2 * 2, shape[0] // 2 * 2  # codecs take even sizes
         codec = cv2.VideoWriter.fourcc(*VIDEO_CODECS[path.suffix.lower()])
-        self._video = cv2.VideoWriter(ffmpeg_name(self._destinations.claim(path)), codec, fps, self._size)
+        self._video = cv2.VideoWriter(str(self._destinations.claim(path).absolute()), codec, fps, self._size)
         if not self._video.isOpened():
             raise EdgeError(f"{path} cannot be written as a video. Check the folder, or use an .avi.")
