@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,7 +27,7 @@ def content_key(*parts: Any) -> str:
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a name to write to, which replaces `path` if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{os.getpid()}-{content_key(path.name)}{path.suffix}")
+    draft = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")  # Threads and processes each get their own.
     try:
         yield draft
         with draft.open("rb+") as file:

@@ -1,5 +1,6 @@
 """Messages and progress on stderr: a bar on a terminal, plain lines in a log."""
 
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -8,10 +9,17 @@ from typing import TypeVar
 
 T = TypeVar("T")
 SECONDS_BETWEEN_LINES = 15
+# These are the C0 and C1 controls, the marks that reverse the direction of text, and bytes that are not UTF-8.
+CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\udc80-\udcff]")
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, with which a file's name could rewrite the terminal."""
+    return CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -24,8 +32,8 @@ def progress(title: str) -> Iterator[Callable[[float, str], None]]:
         label = bars.TextColumn("{task.description}", markup=False)
         columns = (label, bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeRemainingColumn())
         with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task(title, total=1)
-            yield lambda done, note: bar.update(task, completed=done, description=f"{title} {note}")
+            task = bar.add_task(printable(title), total=1)
+            yield lambda done, note: bar.update(task, completed=done, description=printable(f"{title} {note}"))
         return
 
     last_line = time.monotonic()

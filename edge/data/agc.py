@@ -34,8 +34,9 @@ def without_gaps(frame: np.ndarray) -> np.ndarray:
     return np.where(valid, frame, fill)
 
 
-def fixed_window(frame: np.ndarray, low: float, high: float) -> np.ndarray:
-    return _eased((frame.astype(np.float32) - np.float32(low)) * np.float32(255 / (high - low)), 255)
+def fixed_window(frame: np.ndarray, low: float, high: float, ignore: np.ndarray | None = None) -> np.ndarray:
+    frame = without_gaps(frame)
+    return eased((frame.astype(np.float32) - np.float32(low)) * np.float32(255 / (high - low)), 255)
 
 
 def automatic_gain(grey: np.ndarray, ignore: np.ndarray | None = None) -> np.ndarray:
@@ -61,7 +62,7 @@ def found_window(frame: np.ndarray) -> np.ndarray:
     gain = np.clip(room / reach, least, most)
     # Networks pass over a faint spot beside a far brighter one, so the rest is lifted to just below the glint.
     floor = max(DARKEST, min(KNEE - gain * reach, np.inf if is_glint else SCENE_LEVEL - gain * span / 2))
-    return _eased((frame.astype(np.float32) - np.float32(low)) * np.float32(gain) + np.float32(floor), KNEE)
+    return eased((frame.astype(np.float32) - np.float32(low)) * np.float32(gain) + np.float32(floor), KNEE)
 
 
 def _is_saturated(frame: np.ndarray, peak: float) -> bool:
@@ -80,7 +81,7 @@ def _noise_and_step(differences: np.ndarray, is_counts: bool) -> tuple[float, fl
     return max(deviation, step / 2), step
 
 
-def _eased(levels: np.ndarray, knee: float) -> np.ndarray:
+def eased(levels: np.ndarray, knee: float) -> np.ndarray:
     """Squeezes what lies above `knee` instead of clipping it, since targets live there."""
     room = BRIGHTEST - knee
     if (bright := levels > knee).any():
