@@ -15,15 +15,20 @@ class Span(NamedTuple):
 
 
 WidthGroups = dict[str, list[Span]]
+VOID = -1
 
 
 class Network(nn.Module, ABC):
     """Maps normalized frames (batch, channels, height, width) to logit maps."""
 
+    has_screen = False
     size_multiple: int  # of the input's height and width
     float_layers: tuple[str, ...] = ()  # Layers whose exported names hold one of these stay out of INT8.
     fp32_layers: tuple[str, ...] = ("/scan/",)  # These stay out of FP16 too.
-    has_screen = False  # if so, `forward(frames, screen=True)` adds coarse logits that tell where targets may be
+
+    def training_logits(self, frames: Tensor, truth: Tensor) -> list[Tensor]:
+        """This is `forward`, unless the network uses the truth to choose where it learns."""
+        return self(frames)
 
     @abstractmethod
     def probability(self, logits: list[Tensor]) -> Tensor:
@@ -31,11 +36,16 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def loss(self, logits: list[Tensor], truth: Tensor) -> Tensor:
-        """The training loss against a 0/1 mask."""
+        """The training loss against a mask of 1 on targets, 0 elsewhere and VOID where neither counts."""
 
     @abstractmethod
     def width_groups(self) -> WidthGroups:
         """For each prunable entry of the spec's `widths`, every place that its channels occupy."""
+
+
+def without_void(logits: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """Void pixels become background that is predicted perfectly, so they add to no loss."""
+    return logits.float().masked_fill(truth == VOID, -30), truth.clamp(min=0)
 
 
 def outputs_of(*layers: nn.Module, offset: int = 0) -> list[Span]:

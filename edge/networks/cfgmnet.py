@@ -22,7 +22,6 @@ from edge.settings import Settings
 
 # Level 1 is at full resolution, and each further one at half of the last.
 ENCODER_LEVELS, DECODER_LEVELS, SUPERVISED_LEVELS = (1, 2, 3, 4, 5), (4, 3, 2, 1), (2, 3, 4)
-SCREEN_LEVEL = "3"  # whose auxiliary output tells where the finer levels have work to do
 MAMBA_PARTS = ("inner", "states", "rank", "detail", "fuse")
 DECODER_PARTS = ("attention", "squeeze", "hidden", "out")
 WIDTH_NAMES = {
@@ -45,6 +44,7 @@ class CFGMNetSpec(Settings):
     channel_attention: bool = True
     decoupled_head: bool = True
     contrast_window: Literal[3, 5, 7] = 5
+    bounded_mixers: bool = False  # Checkpoints of format 1 have no such key, and no such norm.
     loss: CFGMNetLoss = CFGMNetLoss()
 
     @model_validator(mode="after")
@@ -64,7 +64,7 @@ class CFGMNetSpec(Settings):
 
 
 class CFGMNet(Network):
-    size_multiple, has_screen = 16, True
+    size_multiple = 16
     float_layers = (
         *("/mixer/", "/channel/"),
         # These read a mixer's output, whose rare peaks would leave no quantization steps for the rest.
@@ -85,7 +85,7 @@ class CFGMNet(Network):
             width = outputs
             if {4: spec.stage4_mamba, 5: spec.bottleneck_mamba}.get(level):
                 parts = (widths[f"mamba{level}_{part}"] for part in MAMBA_PARTS)
-                self.mamba[str(level)] = CrossFrequencyMamba(width, *parts)
+                self.mamba[str(level)] = CrossFrequencyMamba(width, *parts, is_bounded=spec.bounded_mixers)
         self.contrast = ContrastGate(widths["encoder4_out"], spec.contrast_window) if spec.contrast_gate else None
         for level in DECODER_LEVELS:
             attention, squeeze, hidden, outputs = (widths[f"decoder{level}_{part}"] for part in DECODER_PARTS)
@@ -105,8 +105,8 @@ class CFGMNet(Network):
             {str(level): sparse_logit_layer(widths[f"decoder{level}_out"]) for level in SUPERVISED_LEVELS}
         )
 
-    def forward(self, frames: Tensor, screen: bool = False) -> list[Tensor]:
-        """The heads' logits, followed by the screen's or, in training, by all auxiliary ones."""
+    def forward(self, frames: Tensor) -> list[Tensor]:
+        """The heads' logits, followed in training by the auxiliary ones."""
         skips, features = {}, frames
         for level, stage in self.encoder.items():
             features = stage(features if level == "1" else F.max_pool2d(features, 2))
@@ -120,8 +120,6 @@ class CFGMNet(Network):
             features = stage(skips[level], features)
             if self.training and level in self.auxiliary:
                 auxiliary.insert(0, upsample(self.auxiliary[level](features), 2 ** (int(level) - 1)))
-            elif screen and level == SCREEN_LEVEL:
-                auxiliary.append(self.auxiliary[level](features))
         return [head(features) for head in self.heads.values()] + auxiliary
 
     def probability(self, logits: list[Tensor]) -> Tensor:

@@ -15,10 +15,10 @@ def _residual_scale() -> nn.Parameter:
 
 
 class DoubleConv(nn.Module):
-    def __init__(self, first: nn.Module, hidden: int, outputs: int) -> None:
+    def __init__(self, first: nn.Module, hidden: int, outputs: int, activation: type[nn.Module] = nn.ReLU) -> None:
         super().__init__()
         self.first = first
-        self.second = ConvNorm(hidden, outputs, 3, nn.ReLU)
+        self.second = ConvNorm(hidden, outputs, 3, activation)
 
     def forward(self, *features: Tensor) -> Tensor:
         return self.second(self.first(*features))
@@ -30,11 +30,23 @@ class DoubleConv(nn.Module):
 class CrossFrequencyMamba(nn.Module):
     """Long-range context from the low frequencies gates the high ones (eq. 4 to 11)."""
 
-    def __init__(self, width: int, inner: int, states: int, rank: int, detail: int, fuse: int) -> None:
+    def __init__(
+        self,
+        width: int,
+        inner: int,
+        states: int,
+        rank: int,
+        detail: int,
+        fuse: int,
+        *,
+        is_bounded: bool,
+        by_rows: bool = False,
+    ) -> None:
+        """With `by_rows` each row is a sequence of its own, so a result does not depend on the frame's size."""
         super().__init__()
-        self.width = width
+        self.width, self.by_rows = width, by_rows
         self.norm = nn.LayerNorm(width)
-        self.mixer = MambaMixer(width, inner, states, rank)
+        self.mixer = MambaMixer(width, inner, states, rank, is_bounded=is_bounded)
         self.gate = nn.Conv2d(width, 1, 3, padding=1)
         self.depthwise = ConvNorm(width, width, 3, nn.GELU, groups=width)
         self.pointwise = ConvNorm(width, detail, 1, nn.GELU)
@@ -42,11 +54,13 @@ class CrossFrequencyMamba(nn.Module):
         self.project = ConvNorm(fuse, width, 1)
         self.alpha, self.beta = _residual_scale(), _residual_scale()
 
-    @never_fp16  # a batch norm follows the mixer, so nothing in training bounds its scale
+    @never_fp16  # A mixer that is not bounded passes FP16's range.
     def forward(self, features: Tensor) -> Tensor:
         low = F.avg_pool2d(features, 3, 1, 1)
-        mixed = self.mixer(self.norm(low.flatten(2).transpose(1, 2)))  # row-major tokens
-        context = low + self.alpha * mixed.transpose(1, 2).reshape(low.shape)
+        pixels = low.permute(0, 2, 3, 1)  # (batch, height, width, channels)
+        tokens = pixels.flatten(0, 1) if self.by_rows else pixels.flatten(1, 2)
+        mixed = self.mixer(self.norm(tokens)).reshape(pixels.shape)
+        context = low + self.alpha * mixed.permute(0, 3, 1, 2)
         detail = self.gate(context).sigmoid() * self.pointwise(self.depthwise(features - low))
         return features + self.beta * self.project(self.fuse(torch.cat([context, detail], 1)))
 

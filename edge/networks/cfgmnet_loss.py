@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
+from edge.networks.base import without_void
 from edge.settings import Settings
 
 LEVEL_WEIGHTS = (1.0, 0.5, 0.25, 0.125)  # the main output, then the auxiliary ones from fine to coarse
@@ -20,7 +21,7 @@ class BranchLoss(Settings):
     focal: NonNegativeFloat = 0.5
 
     def __call__(self, logits: Tensor, truth: Tensor) -> Tensor:
-        logits, truth = logits.float().flatten(1), truth.flatten(1)  # (batch, pixels)
+        logits, truth = without_void(logits.flatten(1), truth.flatten(1))  # (batch, pixels)
         entropy = F.binary_cross_entropy_with_logits(logits, truth, reduction="none")
         count = max(1, round(self.hard_negatives * logits.shape[1]))
         hardest = (entropy * (1 - truth)).topk(count, sorted=False).values

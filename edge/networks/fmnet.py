@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
-from edge.networks.base import Network, WidthGroups, check_width_names, inputs_of, outputs_of
+from edge.networks.base import VOID, Network, WidthGroups, check_width_names, inputs_of, outputs_of
 from edge.networks.fmnet_backbone import Backbone
 from edge.networks.fmnet_blocks import DecoderLevel, FrequencyMamba, FrequencyPyramid, ReverseDecoder
 from edge.networks.layers import ConvNorm, upsample
@@ -95,8 +95,10 @@ class FMNet(Network):
 
     def loss(self, logits: list[Tensor], truth: Tensor) -> Tensor:
         """Cross-entropy and IoU, both weighted towards edges, with each coarser level counting half (eq. 22)."""
+        is_counted, truth = truth != VOID, truth.clamp(min=0)
         across = F.avg_pool2d(truth, (1, EDGE_WINDOW), 1, (0, EDGE_WINDOW // 2))
         weight = 1 + EDGE_WEIGHT * (F.avg_pool2d(across, (EDGE_WINDOW, 1), 1, (EDGE_WINDOW // 2, 0)) - truth).abs()
+        weight = weight * is_counted + 1e-9
 
         def total(values: Tensor) -> Tensor:
             return (values * weight).sum((2, 3))

@@ -13,7 +13,7 @@ M = TypeVar("M", bound=nn.Module)
 
 
 class ConvNorm(nn.Sequential):
-    """A size-keeping convolution, batch norm and an optional activation."""
+    """A convolution, batch norm and an optional activation. By default it is padded to keep the size."""
 
     def __init__(
         self,
@@ -24,10 +24,33 @@ class ConvNorm(nn.Sequential):
         *,
         dilation: int = 1,
         groups: int = 1,
+        stride: int = 1,
+        padding: int | None = None,
+        kind: type[nn.Conv2d] = nn.Conv2d,
     ) -> None:
-        padding = dilation * (kernel // 2)
-        conv = nn.Conv2d(inputs, outputs, kernel, 1, padding, dilation, groups, bias=False)
+        if padding is None:
+            padding = dilation * ((kernel - stride + 1) // 2)
+        conv = kind(inputs, outputs, kernel, stride, padding, dilation, groups, bias=False)
         super().__init__(OrderedDict(conv=conv, norm=nn.BatchNorm2d(outputs), activation=activation()))
+
+
+class ContrastConv(nn.Conv2d):
+    """A first layer whose filters, all but two, sum to zero over the frame's plane and so see only local contrast."""
+
+    def forward(self, planes: Tensor) -> Tensor:
+        is_centred = torch.zeros_like(self.weight[:, :, :1, :1])
+        is_centred[2:, 0] = 1
+        weight = self.weight - is_centred * self.weight.mean((2, 3), keepdim=True)
+        if torch.jit.is_tracing():  # As one constant, so that the exporter folds the batch norm into it.
+            weight = torch.tensor(weight.tolist())
+        with torch.autocast(planes.device.type, enabled=False):  # A 16-bit float would blur the faintest contrast.
+            return F.conv2d(planes, weight, self.bias, self.stride, self.padding)
+
+
+def rms_norm(tokens: Tensor) -> Tensor:
+    """It is written out, since ONNX has no such operator at our opset."""
+    values = tokens.float()
+    return (values / ((values * values).mean(-1, keepdim=True) + 1e-5).sqrt()).to(tokens.dtype)
 
 
 def upsample(features: Tensor, factor: int = 2) -> Tensor:

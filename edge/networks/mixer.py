@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edge.networks.base import Span, WidthGroups, inputs_of, outputs_of
+from edge.networks.layers import rms_norm
 from edge.networks.scan import SelectiveScan
 
 SMALLEST_STEP, LARGEST_STEP = 1e-3, 1e-1
@@ -46,10 +47,14 @@ class StateSpace(nn.Module):
 
 
 class MambaMixer(StateSpace):
-    def __init__(self, width: int, inner: int, states: int, rank: int, kernel: int = 4) -> None:
+    def __init__(
+        self, width: int, inner: int, states: int, rank: int, kernel: int = 4, is_bounded: bool = False
+    ) -> None:
+        """A batch norm after the mixer lets its scale run away in training, unless it `is_bounded` by an RMS norm."""
         super().__init__(inner, states, rank)
         self.in_proj = nn.Linear(width, 2 * inner, bias=False)
         self.conv1d = nn.Conv1d(inner, inner, kernel, groups=inner)
+        self.is_bounded = is_bounded
         self.out_proj = nn.Linear(inner, width, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -57,7 +62,8 @@ class MambaMixer(StateSpace):
         signal, gate = self.in_proj(tokens).split(self.inner, -1)
         causal = F.pad(signal.transpose(1, 2), (self.conv1d.kernel_size[0] - 1, 0))
         signal = F.silu(self.conv1d(causal)).transpose(1, 2)
-        return self.out_proj(self.scanned(signal) * F.silu(gate))
+        mixed = self.scanned(signal) * F.silu(gate)
+        return self.out_proj(rms_norm(mixed) if self.is_bounded else mixed)
 
     def width_groups(self) -> WidthGroups:
         groups = self.state_space_groups()

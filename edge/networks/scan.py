@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 MOST_SERIAL_STEPS = 7
-HAS_MAMBA_SSM = find_spec("mamba_ssm") is not None
+HAS_MAMBA_SSM = all(map(find_spec, ("mamba_ssm", "selective_scan_cuda")))  # It installs without its kernel, too.
 
 
 class SelectiveScan(nn.Module):

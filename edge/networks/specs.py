@@ -6,5 +6,6 @@ from pydantic import Field
 
 from edge.networks.cfgmnet import CFGMNetSpec
 from edge.networks.fmnet import FMNetSpec
+from edge.networks.sparse import SparseSpec
 
-NetworkSpec = Annotated[CFGMNetSpec | FMNetSpec, Field(discriminator="kind")]
+NetworkSpec = Annotated[CFGMNetSpec | SparseSpec | FMNetSpec, Field(discriminator="kind")]

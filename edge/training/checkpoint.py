@@ -50,7 +50,7 @@ class Checkpoint:
     @classmethod
     def untrained(cls, recipe: Recipe) -> "Checkpoint":
         torch.manual_seed(recipe.training.seed)
-        return cls(recipe, recipe.network.build(recipe.preprocessing.channels), Provenance())
+        return cls(recipe, recipe.network.build(recipe.preprocessing.shape[0]), Provenance())
 
     @classmethod
     def load(cls, name: str | Path) -> "Checkpoint":

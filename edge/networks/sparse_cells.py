@@ -1,0 +1,80 @@
+"""Cuts patches around chosen cells of a frame, and pastes the cells back, in operators with static shapes."""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+CELL = 16  # This is a cell's side in pixels.
+FEWEST_CELLS = 8
+
+
+class Cells:
+    """The cells of a batch of frames, numbered row by row and frame by frame."""
+
+    def __init__(self, frames: Tensor) -> None:
+        self.batch, _, self.height, self.width = map(int, frames.shape)
+        self.rows, self.columns = self.height // CELL, self.width // CELL
+        self._device = frames.device
+        self._band, self._column = np.divmod(np.arange(self.batch * self.rows * self.columns), self.columns)
+
+    def highest(self, presence: Tensor) -> Tensor:
+        """The numbers of each frame's most likely cells. Their count grows with the frame's side, not its area."""
+        total = self.rows * self.columns
+        count = min(total, max(FEWEST_CELLS, round(math.sqrt(total) / 2)))
+        best = self.peaks(presence).reshape(self.batch, total).topk(count).indices
+        if self.batch > 1:
+            best = best + total * torch.arange(self.batch, device=self._device)[:, None]
+        return best.reshape(-1)
+
+    def peaks(self, scores: Tensor) -> Tensor:
+        """The highest value of a one-plane map in each cell."""
+        return F.max_pool2d(scores, CELL * int(scores.shape[3]) // self.width).reshape(-1)
+
+    def patches(self, planes: Tensor, chosen: Tensor, margin: int) -> Tensor:
+        """(chosen, planes, side, side) from full-size planes. Beyond the border, the edge repeats."""
+        count = int(planes.shape[1])
+        rows, columns = self._places(1, margin)
+        frame = np.arange(len(rows))[:, None, None] // self.rows
+        rows = rows[:, None, :] + self.height * (count * frame + np.arange(count)[:, None])
+        places = self._summed(self.width * rows[..., None], columns[:, None, None, :], chosen)
+        return _gathered(planes.reshape(-1), places)
+
+    def feature_patches(self, features: Tensor, chosen: Tensor, margin: int) -> Tensor:
+        """The same from coarse features, whose channels lie together in a runtime's memory."""
+        channels, height, width = map(int, features.shape[1:])
+        rows, columns = self._places(self.width // width, margin)
+        rows = rows + height * (np.arange(len(rows))[:, None] // self.rows)
+        places = self._summed(width * rows[:, :, None], columns[:, None, :], chosen)
+        return _gathered(features.permute(0, 2, 3, 1).reshape(-1, channels), places).permute(0, 3, 1, 2)
+
+    def pasted(self, plane: Tensor, cells: Tensor, chosen: Tensor) -> Tensor:
+        """A full-size plane with the chosen cells replaced."""
+        rows = np.arange(self.batch * self.height).reshape(-1, CELL)
+        places = self._summed(self.columns * rows, np.arange(self.columns)[:, None], chosen)
+        runs = plane.reshape(-1, CELL).index_put((places.reshape(-1),), cells.reshape(-1, CELL))
+        return runs.reshape(self.batch, 1, self.height, self.width)
+
+    def _places(self, stride: int, margin: int) -> tuple[np.ndarray, np.ndarray]:
+        """The pixel rows of each band of cells, and the pixel columns of each column of cells."""
+        within = np.arange(-margin // stride, (CELL + margin) // stride)
+        tops = np.tile(np.arange(self.rows), self.batch) * (CELL // stride)
+        lefts = np.arange(self.columns) * (CELL // stride)
+        rows = (tops[:, None] + within).clip(0, self.height // stride - 1)
+        return rows, (lefts[:, None] + within).clip(0, self.width // stride - 1)
+
+    def _summed(self, by_band: np.ndarray, by_column: np.ndarray, chosen: Tensor) -> Tensor:
+        """Two small tables stand in for one with an entry for every cell."""
+        band = self._constant(self._band).index_select(0, chosen)
+        column = self._constant(self._column).index_select(0, chosen)
+        return self._constant(by_band).index_select(0, band) + self._constant(by_column).index_select(0, column)
+
+    def _constant(self, table: np.ndarray) -> Tensor:
+        return torch.tensor(table, device=self._device)
+
+
+def _gathered(source: Tensor, places: Tensor) -> Tensor:
+    shape = [*map(int, places.shape), *map(int, source.shape[1:])]
+    return source.index_select(0, places.reshape(-1)).reshape(shape)
