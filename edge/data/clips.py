@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from edge.data.images import read_pages
-from edge.data.video import VIDEO_SUFFIXES, read_video
+from edge.data.video import VIDEO_SUFFIXES, read_video, video_facts
 from edge.errors import EdgeError
 from edge.files import file_digest
 
@@ -38,9 +37,13 @@ def is_video(path: Path) -> bool:
 
 
 def open_clip(path: Path) -> Clip:
-    """A video is measured without being decoded."""
-    capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1])
-    size = int(capture.get(cv2.CAP_PROP_FRAME_WIDTH)), int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
-    return Clip(
-        path, int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), size, capture.get(cv2.CAP_PROP_FPS), file_digest(path)[:16]
-    )
+    """Of a video only the first frame is decoded."""
+    if is_video(path):
+        facts = video_facts(path)
+        return Clip(path, facts.count, facts.size, facts.fps, _digest(path))
+    shapes = [page.shape for page in read_pages(path)]
+    return Clip(path, len(shapes), (shapes[0][1], shapes[0][0]), None, _digest(path))
+
+
+def _digest(path: Path) -> str:
+    return file_digest(path)[:16]

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from edge.data.clips import Clip
-from edge.data.images import pixel_digest, read_frame, read_mask
+from edge.data.images import pixel_digest, read_frame
 from edge.data.labels import Annotation, Truth
+from edge.data.masks import read_mask
 from edge.files import as_text, content_key, file_digest
 from edge.progress import progress
 
@@ -88,7 +89,7 @@ class Sample:
 
     def _truth(self, width: int, height: int) -> Truth | None:
         if self.mask:
-            return Truth(read_mask(self.mask, (height, width)))
+            return read_mask(self.mask, (height, width))
         return None if self.annotation is None else self.annotation.truth(width, height)
 
 
