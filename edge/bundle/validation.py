@@ -12,7 +12,6 @@ from edge.bundle.folder import Bundle
 from edge.bundle.manifest import Role, ValidationFrame
 from edge.data.images import encode
 from edge.progress import tracked
-from edge.runtime.tiling import tiles
 
 TIMING_FRAMES = 8
 
@@ -57,7 +56,12 @@ def timing_frames(bundle: Bundle) -> list[np.ndarray]:
     frames = [case.frame for case in itertools.islice(cases, TIMING_FRAMES)]
     if manifest.data.frame_size or manifest.preprocessing.fit == "resize":
         return frames
-    return [np.ascontiguousarray(next(tiles(frame, *manifest.input_shape[2:])).pixels) for frame in frames]
+    return [_fitted(frame, *manifest.input_shape[2:]) for frame in frames]
+
+
+def _fitted(frame: np.ndarray, height: int, width: int) -> np.ndarray:
+    corner = frame[:height, :width]
+    return cv2.copyMakeBorder(corner, 0, height - corner.shape[0], 0, width - corner.shape[1], cv2.BORDER_REFLECT_101)
 
 
 def pack(array: np.ndarray) -> np.ndarray:

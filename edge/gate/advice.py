@@ -1,7 +1,7 @@
 """What to try after a failed gate."""
 
 from edge.bundle.manifest import Manifest
-from edge.metrics.task import Check
+from edge.metrics.checks import Check
 from edge.targets import Precision
 
 

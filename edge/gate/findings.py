@@ -8,11 +8,13 @@ import numpy as np
 
 from edge.bundle.manifest import Manifest
 from edge.data.images import encode
+from edge.data.labels import Truth
 from edge.data.preprocess import Preprocessing
 from edge.gate.report import Change, SizeBand
 from edge.gate.trial import Outcome
-from edge.metrics.components import Detection, match
+from edge.metrics.components import Detection
 from edge.metrics.curve import Curve, CurvePoint
+from edge.metrics.matching import match
 from edge.metrics.task import FrameScore
 
 SIZE_BANDS = {4: "1 to 4", 9: "5 to 9", 25: "10 to 25", 81: "26 to 81", np.inf: "over 81"}  # pixels
@@ -27,7 +29,7 @@ class Findings:
         self._threshold = manifest.threshold
         self._display = Preprocessing(window=manifest.preprocessing.window)
         self._has_curves = manifest.task == "small-target"
-        self._curves: dict[str, Curve] = defaultdict(Curve)
+        self._curves: dict[str, Curve] = defaultdict(lambda: Curve(manifest.threshold))
         self._targets: Counter[str] = Counter()
         self._found: dict[str, Counter[str]] = defaultdict(Counter)
 
@@ -37,7 +39,7 @@ class Findings:
         bands = [next(name for top, name in SIZE_BANDS.items() if target.area <= top) for target in targets]
         self._targets.update(bands)
         for stage, score in outcome.scores.items() if self._has_curves else ():
-            self._curves[stage].add(outcome.probabilities[stage], targets)
+            self._curves[stage].add(outcome.probabilities[stage], Truth(outcome.truth), score)
             self._found[stage].update(band for band, found in zip(bands, score.found, strict=True) if found)
 
     def add_changes(self, outcome: Outcome) -> None:

@@ -3,8 +3,9 @@
 from typing import Literal
 
 from edge.bundle.manifest import DataFacts
+from edge.metrics.checks import Check
 from edge.metrics.curve import CurvePoint
-from edge.metrics.task import Check, TaskName
+from edge.metrics.task import TaskName
 from edge.metrics.tasks import TASKS
 from edge.runtime.timing import Speed
 from edge.settings import Settings
@@ -45,7 +46,7 @@ class Report(Settings):
     frames: dict[str, int]
     evidence: Literal["sufficient", "insufficient"]
     targets_needed: int
-    stages: dict[str, dict[str, int | float]]
+    stages: dict[str, dict[str, int | float | None]]
     checks: list[Check]
     candidates: dict[Precision, Candidate]
     changes: list[Change]

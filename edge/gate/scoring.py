@@ -1,39 +1,93 @@
-"""Scores any predictor on labelled frames, clean and under added noise."""
+"""The one loop that runs a predictor over frames and scores it. Training, `edge eval` and the gate all use it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from edge.data.cases import Case, read_cases
 from edge.data.images import to_grey
+from edge.data.labels import Truth
 from edge.data.samples import Sample
 from edge.errors import GateFailed
-from edge.metrics.curve import Curve
-from edge.metrics.task import Task
+from edge.metrics.task import FrameScore, Summary, Task
 from edge.progress import tracked
 from edge.runtime.predictor import Predictor
 
 
-def evaluate(predictor: Predictor, task: Task, samples: Sequence[Sample], snr: float | None = None) -> dict[str, Any]:
-    """The task's metrics and, where it has targets, the Pd against Fa curve."""
-    scores, curve = [], Curve() if task.unit == "targets" else None
-    for number, sample in enumerate(tracked(samples, "Scoring" if snr is None else f"Scoring at {snr:g} dB")):
-        frame, truth = sample.read()
-        assert truth is not None
-        probability = predictor.probability(frame if snr is None else with_noise(frame, snr, seed=number))
-        if not np.isfinite(probability).all():
-            raise GateFailed(f"The model gave NaN or infinity on {sample.name}. Build it with --precision fp32.")
-        scores.append(task.score(probability, truth, predictor.threshold))
-        if curve:
-            curve.add(probability, scores[-1].targets)
-    points = {"curve": [point.model_dump() for point in curve.points()]} if curve else {}
-    return task.summary(scores) | points
+@dataclass(frozen=True)
+class Scored:
+    case: Case
+    truth: Truth  # These are the case's labels, or else the teacher's detections.
+    probability: np.ndarray
+    score: FrameScore
+
+
+class Playback:
+    """Shows a predictor one case after another, as a sensor would: each run of frames has a history of its own."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        self._history = predictor.preprocessing.new_history()
+
+    def probability(self, case: Case) -> np.ndarray:
+        if case.place_in_run is None:
+            return self._predictor.probability(case.frame)
+        if case.place_in_run == 0:
+            self._history = self._predictor.preprocessing.new_history()
+        return self._predictor.probability(case.frame, self._history)
+
+
+def score_cases(
+    predictor: Predictor, task: Task, cases: Iterable[Case], teacher: Predictor | None = None
+) -> Iterator[Scored]:
+    """Frames with no labels are scored against the teacher's detections."""
+    playback = Playback(predictor)
+    teacher_playback = Playback(teacher) if teacher else None
+    for case in cases:
+        truth = case.truth
+        if truth is None:
+            assert teacher and teacher_playback
+            truth = Truth(teacher_playback.probability(case) > teacher.threshold)
+        probability = playback.probability(case)
+        if not np.isfinite(probability.max()):
+            raise GateFailed(f"The model gave NaN or infinity on {case.name}. Build it with --precision fp32.")
+        yield Scored(case, truth, probability, task.score(probability, truth, predictor.threshold, case.fps))
+
+
+def score_samples(
+    predictor: Predictor,
+    task: Task,
+    samples: Sequence[Sample],
+    teacher: Predictor | None = None,
+    snr: float | None = None,
+) -> Summary:
+    """Returns the task's metrics over these frames, with noise added at `snr` decibels if that is given."""
+    cases = read_cases(tracked(samples, "Scoring" if snr is None else f"Scoring at {snr:g} dB"))
+    if snr is not None:
+        cases = noisy_cases(cases, snr)
+    return task.summary([scored.score for scored in score_cases(predictor, task, cases, teacher)])
+
+
+def evaluate(predictor: Predictor, task: Task, samples: Sequence[Sample], snr: float | None = None) -> Summary:
+    return score_samples(predictor, task, samples, snr=snr)  # TRANSITION
+
+
+def noisy_cases(cases: Iterable[Case], snr: float) -> Iterator[Case]:
+    for number, case in enumerate(cases):
+        yield replace(case, frame=with_noise(case.frame, snr, seed=number))
 
 
 def with_noise(frame: np.ndarray, snr: float, seed: int) -> np.ndarray:
-    """Gaussian noise, `snr` decibels below the frame's mean power. Deep frames' power is taken above their floor."""
+    """Adds Gaussian noise, `snr` decibels below the frame's mean power.
+
+    A high-bit-depth frame's power is taken above its lowest value.
+    """
     grey = to_grey(frame).astype(np.float64)
     signal = grey if frame.dtype == np.uint8 else grey - np.nanmin(grey)
-    noise = np.random.default_rng(seed).normal(0, np.sqrt(np.nanmean(signal**2) / 10 ** (snr / 10)), grey.shape)
+    deviation = np.sqrt(np.nanmean(signal**2) / 10 ** (snr / 10))
+    noise = np.random.default_rng(seed).normal(0, deviation, grey.shape)
     noisy = frame + (noise if frame.ndim == 2 else noise[..., None])
-    return (noisy if frame.dtype.kind == "f" else np.rint(noisy).clip(0, np.iinfo(frame.dtype).max)).astype(frame.dtype)
+    if frame.dtype.kind != "f":
+        noisy = np.rint(noisy).clip(0, np.iinfo(frame.dtype).max)
+    return noisy.astype(frame.dtype)

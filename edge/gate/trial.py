@@ -7,7 +7,9 @@ import numpy as np
 
 from edge.bundle.validation import Case
 from edge.metrics.budgets import Budgets
-from edge.metrics.task import Check, Comparison, FrameScore, Task
+from edge.metrics.checks import Check
+from edge.metrics.comparison import Comparison
+from edge.metrics.task import FrameScore, Task
 from edge.runtime.predictor import Predictor
 
 # With no masks, a pixel that crosses the threshold by a smaller move than this still agrees.
@@ -35,9 +37,14 @@ class Trial:
         label = "Frames with NaN, infinity or FP16 overflow"
         checks = [Check(name="finite", label=label, value=self.broken_frames, limit=0)]
         for scope, baseline in baselines_of(self.scores).items():
-            pair = Comparison(self.task, self.scores[baseline], self.scores["engine"])
+            pair = Comparison(
+                self.task,
+                [self.scores[baseline]],
+                [self.scores["engine"]],
+                list(map(str, range(len(self.scores["engine"])))),
+            )
             drift = self.task.drift(pair, getattr(budgets, scope), self.is_labelled)
-            checks += [check.model_copy(update={"scope": scope}) for check in drift]
+            checks += [check.model_copy(update={"against": scope}) for check in drift]
         return checks
 
     def holds_quantization(self, budgets: Budgets) -> bool:

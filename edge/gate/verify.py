@@ -14,7 +14,7 @@ from edge.gate.page import render_page
 from edge.gate.report import Candidate, Report
 from edge.gate.trial import run_trial
 from edge.metrics.budgets import Budgets
-from edge.metrics.task import Check
+from edge.metrics.checks import Check
 from edge.metrics.tasks import TASKS
 from edge.progress import say
 from edge.runtime.backend import Runtime
@@ -37,11 +37,11 @@ def verify(bundle: Bundle, runtime: Runtime) -> Report:
         predictor = predictors[precision]
         tested = run_trial(task, predictor, validation.cases("test", "Scoring test frames"), findings.add_tested)
         stages = {stage: task.summary(scores) for stage, scores in tested.scores.items()}
-        checks = [*tested.checks(budgets), task.floor(stages["engine"], budgets)]
+        checks = [*tested.checks(budgets), task.blindness_floor(stages["engine"], budgets)]
         if any(frame.role == "unlabelled" for frame in manifest.validation):
             cases = validation.cases("unlabelled", "Scoring unlabelled frames")
             for check in run_trial(task, predictor, cases, findings.add_changes).checks(budgets):
-                checks.append(check.model_copy(update={"scope": f"{check.scope}, unlabelled", "needed": 0}))
+                checks.append(check.model_copy(update={"frames": ("unlabelled",), "needed": 0}))
         speed = None
         if not runtime.is_simulated:
             speed = measure_speed(predictor, timing_frames(bundle), GATING_SECONDS, precision in manifest.screened)

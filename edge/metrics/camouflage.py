@@ -1,47 +1,74 @@
 """S-measure, E-measure, F-measure and MAE, for camouflaged objects. Predictions are never stretched."""
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from edge.data.labels import Truth
+from edge.errors import EdgeError
 from edge.metrics.budgets import Budgets, DriftBudget
-from edge.metrics.task import Check, Comparison, FrameScore, Task, ratio
+from edge.metrics.checks import Check
+from edge.metrics.comparison import Comparison
+from edge.metrics.task import FrameScore, Summary, Task, ratio
 
 EPSILON = np.spacing(1)
 BETA_SQUARED = 0.3
 
 
+class Counts(NamedTuple):
+    frames: float
+    s_measure: float
+    e_measure: float
+    f_measure: float
+    mae: float
+
+
 class Camouflage(Task):
     labels: ClassVar = {"s_measure": "S-measure", "e_measure": "E-measure", "f_measure": "F-measure", "mae": "MAE"}
     unit, decimals = "frames", 4
+    tallies = ("frames",)
 
-    def score(self, probability: np.ndarray, truth: np.ndarray, threshold: float) -> FrameScore:
-        prediction = probability.astype(np.float64).clip(0, 1)
-        levels = (prediction * 255).astype(np.uint8)
+    def score(self, probability: np.ndarray, truth: Truth, threshold: float, fps: float | None = None) -> FrameScore:
+        if isinstance(truth, np.ndarray):  # TRANSITION
+            truth = Truth(truth)
+        if truth.mask is None:
+            raise EdgeError("A camouflage model is scored by its outlines. Give it masks or polygons, not boxes.")
+        mask, prediction = truth.mask, probability.astype(np.float64).clip(0, 1)
+        if truth.void is not None:  # These measures need the whole picture, so void pixels are taken to be right.
+            prediction = np.where(truth.void, mask, prediction)
+        grey_levels = (prediction * 255).astype(np.uint8)
         # At each of 256 thresholds: the pixels called object, among the object's and among the background's.
-        hits, false = (np.bincount(levels[side], minlength=256)[::-1].cumsum() for side in (truth, ~truth))
-        measures = [_structure(prediction, truth), _alignment(hits, false), _f_measure(hits, false)]
-        return FrameScore(np.array([1, *measures, np.abs(prediction - truth).mean()]))
+        hits, false = (np.bincount(grey_levels[side], minlength=256)[::-1].cumsum() for side in (mask, ~mask))
+        counts = Counts(
+            frames=1,
+            s_measure=_structure(prediction, mask),
+            e_measure=_alignment(hits, false),
+            f_measure=_f_measure(hits, false),
+            mae=np.abs(prediction - mask).mean(),
+        )
+        return FrameScore(counts)
 
-    def metrics(self, counts: np.ndarray) -> dict[str, np.ndarray]:
-        return dict(zip(self.labels, counts[1:] / counts[0], strict=True)) | {"frames": counts[0].astype(int)}
+    def metrics(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        total = Counts(*totals)
+        means = {name: ratio(getattr(total, name), total.frames) for name in self.labels}
+        return means | {"frames": np.asarray(total.frames)}
 
-    def compact(self, probability: np.ndarray, threshold: float) -> np.ndarray:
+    def compact(self, probability: np.ndarray, floor: float) -> np.ndarray:
         return probability
 
     def drift(self, pair: Comparison, budget: DriftBudget, is_labelled: bool) -> list[Check]:
         falls = [pair.fall(name, getattr(budget, name)) for name in ("s_measure", "e_measure", "f_measure")]
-        return [*falls, pair.rise("mae", budget.mae)]
+        return [*falls, pair.rise("mae", "MAE", budget.mae)]
 
-    def floor(self, summary: dict[str, float], budgets: Budgets) -> Check:
-        value, limit = summary["s_measure"], budgets.min_s_measure
+    def blindness_floor(self, summary: Summary, budgets: Budgets) -> Check:
+        value, limit = summary["s_measure"] or 0, budgets.min_s_measure
         return Check(name="min_s_measure", label="S-measure", value=value, limit=limit, is_floor=True)
 
 
 def _f_measure(hits: np.ndarray, false: np.ndarray) -> float:
     """The mean over thresholds."""
-    precision, recall = ratio(hits, hits + false), ratio(hits, hits[-1])
-    return float(ratio((1 + BETA_SQUARED) * precision * recall, BETA_SQUARED * precision + recall).mean())
+    precision, recall = ratio(hits, hits + false, 0), ratio(hits, hits[-1], 0)
+    return float(ratio((1 + BETA_SQUARED) * precision * recall, BETA_SQUARED * precision + recall, 0).mean())
 
 
 def _alignment(hits: np.ndarray, false: np.ndarray) -> float:

@@ -37,15 +37,3 @@ def find_detections(mask: np.ndarray, probability: np.ndarray | None = None) -> 
         frame_top = int(rows[top])
         detections.append(Detection(x, y + (frame_top - top), (left, frame_top, width, height), area, score))
     return detections
-
-
-def match(targets: list[Detection], detections: list[Detection], distance: float = 3.0) -> list[int | None]:
-    """For each target in turn, the first free detection whose centroid is strictly nearer than `distance`."""
-    centres = np.array([(d.x, d.y) for d in detections]).reshape(-1, 2)
-    free = np.ones(len(detections), bool)
-    matches: list[int | None] = []
-    for target in targets:
-        near = (free & (np.linalg.norm(centres - (target.x, target.y), axis=1) < distance)).nonzero()[0]
-        free[near[:1]] = False
-        matches.append(int(near[0]) if near.size else None)
-    return matches

@@ -1,75 +1,147 @@
-"""mIoU, nIoU, F1, Pd and Fa, as the infrared small-target field computes them."""
+"""mIoU, nIoU, F1, Pd and Fa, as the infrared small-target field computes them, and false alarms in users' units."""
 
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from edge.data.labels import Truth
 from edge.metrics.budgets import Budgets, DriftBudget
-from edge.metrics.components import find_detections, match
-from edge.metrics.intervals import binomial_interval, trials_to_resolve
-from edge.metrics.task import Check, Comparison, FrameScore, Task, ratio
+from edge.metrics.checks import Check
+from edge.metrics.comparison import Comparison
+from edge.metrics.components import find_detections
+from edge.metrics.matching import match_truth
+from edge.metrics.task import FrameScore, Summary, Task, ratio
 
-FAINTEST = 0.02  # no score or curve looks at probabilities up to this
+# Coverage is taken of at least this area, since one ordinary target is a large share of a tiny frame.
+LEAST_AREA = 128 * 128
+
+
+class Counts(NamedTuple):
+    frames: float
+    pixels: float  # Void pixels are left out of every count of pixels.
+    targets: float
+    found: float
+    false_alarms: float
+    alarm_pixels: float
+    flagged_pixels: float
+    stray_pixels: float  # These are flagged beyond the labelled targets.
+    # Only frames of video count here.
+    minutes: float = 0
+    video_false_alarms: float = 0
+    # Only frames with a mask count here.
+    mask_frames: float = 0
+    mask_frame_pixels: float = 0
+    true_pixels: float = 0
+    predicted_pixels: float = 0
+    hit_pixels: float = 0
+    frame_iou: float = 0
 
 
 class SmallTarget(Task):
     labels: ClassVar = {"miou": "mIoU", "niou": "nIoU", "f1": "F1", "pd": "Pd", "fa": "Fa", "fa_pixels": "Fa pixels"}
     unit, decimals = "targets", 2
+    tallies = "targets", "found", "false_alarms"
 
-    def score(self, probability: np.ndarray, truth: np.ndarray, threshold: float) -> FrameScore:
+    def score(self, probability: np.ndarray, truth: Truth, threshold: float, fps: float | None = None) -> FrameScore:
+        if isinstance(truth, np.ndarray):  # TRANSITION
+            truth = Truth(truth)
         mask = probability > threshold
-        targets, detections = find_detections(truth), find_detections(mask, probability)
-        matches = match(targets, detections)
-        taken = set(matches)
-        alarms = [detection for index, detection in enumerate(detections) if index not in taken]
-        found = [index is not None for index in matches]
-        hits = int(np.count_nonzero(mask & truth))
-        predicted, true = sum(d.area for d in detections), sum(t.area for t in targets)
-        union = predicted + true - hits
-        pixel_counts = [truth.size, hits, predicted, true, hits / max(union, 1), 1]
-        target_counts = [len(targets), sum(found), len(alarms), sum(alarm.area for alarm in alarms)]
-        return FrameScore(np.array(pixel_counts + target_counts, float), targets, found, alarms)
+        detections = find_detections(mask, probability)
+        targets, finders, alarms = match_truth(detections, truth)
+        found = [finder is not None for finder in finders]
 
-    def metrics(self, counts: np.ndarray) -> dict[str, np.ndarray]:
-        pixels, hits, predicted, true, frame_ious, frames, targets, found, alarms, alarm_pixels = counts
+        pixels, flagged = mask.size, sum(detection.area for detection in detections)
+        if truth.void is not None:
+            mask &= ~truth.void
+            pixels, flagged = pixels - int(np.count_nonzero(truth.void)), int(np.count_nonzero(mask))
+        true = sum(target.area for target in targets)
+        counts = Counts(
+            frames=1,
+            pixels=pixels,
+            targets=len(targets),
+            found=sum(found),
+            false_alarms=len(alarms),
+            alarm_pixels=sum(alarm.area for alarm in alarms),
+            flagged_pixels=flagged,
+            stray_pixels=max(flagged - true, 0),
+            minutes=1 / (60 * fps) if fps else 0,
+            video_false_alarms=len(alarms) if fps else 0,
+        )
+        if truth.mask is not None:
+            hits = int(np.count_nonzero(mask & truth.mask))
+            counts = counts._replace(
+                stray_pixels=flagged - hits,
+                mask_frames=1,
+                mask_frame_pixels=pixels,
+                true_pixels=true,
+                predicted_pixels=flagged,
+                hit_pixels=hits,
+                frame_iou=hits / max(flagged + true - hits, 1),  # An empty frame counts as 0, as in pyirstdmetrics.
+            )
+        track_ids = frozenset(box.track for box in truth.boxes if box.track is not None)
+        return FrameScore(counts, targets, found, alarms, detections, track_ids)
+
+    def metrics(self, totals: np.ndarray) -> dict[str, np.ndarray]:
+        total = Counts(*totals)
+        hits, both = total.hit_pixels, total.predicted_pixels + total.true_pixels
+        # Overlap means nothing unless some mask shows a target. Target-free frames beside boxes must not invent it.
+        percent_if_masked = np.where(total.true_pixels > 0, 100, np.nan)
         return {
-            "miou": 100 * ratio(hits, predicted + true - hits, empty=1),
-            "niou": 100 * frame_ious / frames,  # an empty frame counts as 0, as in pyirstdmetrics
-            "f1": 100 * ratio(2 * hits, predicted + true, empty=1),
-            "pd": 100 * ratio(found, targets),
-            "fa": 1e6 * alarm_pixels / pixels,
-            "fa_pixels": 1e6 * (predicted - hits) / pixels,
-            "targets": targets.astype(int),
-            "found": found.astype(int),
-            "false_alarms": alarms.astype(int),
+            "miou": percent_if_masked * ratio(hits, both - hits),
+            "niou": percent_if_masked * ratio(total.frame_iou, total.mask_frames),
+            "f1": percent_if_masked * ratio(2 * hits, both),
+            "pd": 100 * ratio(total.found, total.targets),
+            "fa": 1e6 * ratio(total.alarm_pixels, total.pixels, empty=0),
+            "fa_pixels": 1e6 * ratio(total.predicted_pixels - hits, total.mask_frame_pixels),
+            "precision": 100 * ratio(total.found, total.found + total.false_alarms),
+            "false_alarms_per_frame": ratio(total.false_alarms, total.frames),
+            "false_alarms_per_minute": ratio(total.video_false_alarms, total.minutes),
+            "targets": np.asarray(total.targets),
+            "found": np.asarray(total.found),
+            "false_alarms": np.asarray(total.false_alarms),
         }
 
-    def compact(self, probability: np.ndarray, threshold: float) -> np.ndarray:
-        return np.where(probability <= min(threshold, FAINTEST), np.float32(0), probability)
+    def compact(self, probability: np.ndarray, floor: float) -> np.ndarray:
+        return np.where(probability <= floor, np.float32(0), probability)
 
     def drift(self, pair: Comparison, budget: DriftBudget, is_labelled: bool) -> list[Check]:
-        found = int(pair.before["found"])
-        lost = sum(
-            before and not after
-            for old, new in zip(pair.baseline, pair.candidate, strict=True)
-            for before, after in zip(old.found, new.found, strict=True)
+        overlap = (
+            [pair.fall("miou", budget.miou if is_labelled else budget.agreement_miou)] if pair.knows("miou") else []
         )
-        low, high = binomial_interval(lost, found)
-        # With no masks FP32 has no false alarms by definition, so the share is of its detections.
-        alarms = budget.false_alarms if is_labelled else max(budget.false_alarms, budget.false_alarms_share * found)
+        # With no labels FP32 has no false alarms by definition, so the share is of its detections.
+        alarms = (
+            budget.false_alarms if is_labelled else max(budget.false_alarms, budget.false_alarms_share * pair.found)
+        )
         return [
-            pair.fall("miou", budget.miou if is_labelled else budget.agreement_miou),
-            Check(
-                name="lost",
-                label="Targets lost",
-                value=lost,
-                limit=max(budget.lost, budget.lost_share * found),
-                interval=(low * found, high * found),
-                needed=int(np.ceil(trials_to_resolve(budget.lost_share) * 100 / (pair.before["pd"] or 100))),
-            ),
-            pair.rise("fa", budget.fa, budget.fa_share),
-            pair.rise("false_alarms", alarms, budget.false_alarms_share),
+            *overlap,
+            pair.losses(budget.lost, budget.lost_share),
+            pair.rise("fa", "Fa", budget.fa, budget.fa_share),
+            pair.rise("false_alarms", "Number of false alarms", alarms, budget.false_alarms_share),
         ]
 
-    def floor(self, summary: dict[str, float], budgets: Budgets) -> Check:
-        return Check(name="min_pd", label="Pd", value=summary["pd"], limit=budgets.min_pd, is_floor=True)
+    def blindness_floor(self, summary: Summary, budgets: Budgets) -> Check:
+        return Check(name="min_pd", label="Pd", value=summary["pd"] or 0, limit=budgets.min_pd, is_floor=True)
+
+    def flooding_floors(self, scores: Sequence[FrameScore], budgets: Budgets, is_labelled: bool) -> list[Check]:
+        total = Counts(*np.sum([score.counts for score in scores], axis=0).tolist())
+        area = max(total.pixels, LEAST_AREA * total.frames)
+        if not is_labelled:
+            coverage = 100 * total.flagged_pixels / area
+            each_frame = sum(len(score.detections) for score in scores) / total.frames
+            return [
+                Check(name="max_coverage", label="Pixels flagged, %", value=coverage, limit=budgets.max_coverage),
+                Check(
+                    name="max_detections", label="Detections a frame", value=each_frame, limit=budgets.max_detections
+                ),
+            ]
+        coverage, each_frame = 100 * total.stray_pixels / area, total.false_alarms / total.frames
+        most = budgets.max_stray_detections
+        floors = [
+            Check(name="max_coverage", label="Background flagged, %", value=coverage, limit=budgets.max_coverage),
+            Check(name="max_stray_detections", label="False alarms a frame", value=each_frame, limit=most),
+        ]
+        miou = self.summary(scores)["miou"]
+        if miou is not None:
+            floors.append(Check(name="min_miou", label="mIoU", value=miou, limit=budgets.min_miou, is_floor=True))
+        return floors

@@ -43,7 +43,7 @@ def write_validation(
         probability = predictor(model).probability(frame)
         if not np.isfinite(probability).all():
             raise EdgeError(f"{model.name} gives NaN or infinity on {sample.name}, in FP32. Train or export it again.")
-        probability = TASKS[model.task].compact(probability, threshold)
+        probability = TASKS[model.task].compact(probability, min(threshold, 0.02))
         write_whole(path, pack(probability).tobytes())
         return probability
 
