@@ -8,7 +8,7 @@ from edge.settings import Settings
 
 Precision = Literal["int8", "fp16", "fp32"]
 BackendName = Literal["openvino", "onnxruntime", "tensorrt"]
-EXTRA_FOR_BACKEND = {"openvino": "cpu", "onnxruntime": "onnxruntime", "tensorrt": "jetson"}  # on a device
+EXTRA_FOR_BACKEND = {"openvino": "cpu", "onnxruntime": "onnxruntime"}  # TensorRT's depends on the JetPack
 
 # Where each backend differs from the defaults in `Target`. A target file or a manifest may leave these keys out.
 BACKEND_CAPABILITIES: dict[str, dict[str, Any]] = {
@@ -17,7 +17,6 @@ BACKEND_CAPABILITIES: dict[str, dict[str, Any]] = {
         "float_precision": "fp16",
         "unsigned_activations": False,
         "int8_transposed_convolutions": False,
-        "control_flow": False,
         "tensorrt_rules": True,
         "may_simulate": True,
         "system_runtime": True,
@@ -31,13 +30,13 @@ class Target(Settings):
     channel_multiple: PositiveInt
     weight_bits: Literal[7, 8] = 8
     least_int8_channels: PositiveInt = 1  # narrower layers stay float
+    machine: Literal["aarch64", "x86_64"] | None = None  # the only kind of processor that counts as this target
 
     # Capabilities.
     float_precision: Literal["fp16", "fp32"] = "fp32"  # of the layers and scales that are not INT8 in an INT8 graph
     unsigned_activations: bool = True  # otherwise, activations are signed and symmetric
     quantized_outputs: bool = False  # a layer computes in INT8 only if its output is quantized too
     int8_transposed_convolutions: bool = True
-    control_flow: bool = True  # a graph may hold If and Loop, which a CUDA graph cannot capture
     tensorrt_rules: bool = False  # graphs must pass the TensorRT lint
     may_simulate: bool = False  # a machine that lacks the hardware builds against a simulation of it
     system_runtime: bool = False  # the inference library comes from the device's system packages, not from a wheel

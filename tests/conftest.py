@@ -79,6 +79,14 @@ def device_python():
 
 
 @pytest.fixture(scope="session")
+def toy_bundle(edge, tmp_path_factory):
+    """A verified bundle of a hand-set spot detector, which needs no build. Shared: do not change it."""
+    out = shutil.copytree(Path(__file__).with_name("formats") / "bundle-1", tmp_path_factory.mktemp("bundles") / "toy")
+    edge("verify", out)
+    return out
+
+
+@pytest.fixture(scope="session")
 def demo_data(tmp_path_factory):
     return write_demo(tmp_path_factory.mktemp("data") / "scenes", (16, 16, 24), (96, 96))
 

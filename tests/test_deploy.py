@@ -1,4 +1,4 @@
-"""Deployment to a real OpenSSH server on loopback."""
+"""Deployment to a real OpenSSH server on loopback, and through archives."""
 
 import getpass
 import io
@@ -10,14 +10,18 @@ import subprocess
 import sys
 import tarfile
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
 import tomli
-from toy_models import ruin_scales, tamper
+from systemd_double import Systemd
+from toy_models import tamper
 
+from edge import catalog
 from edge.deploy.release import Release
-from edge.deploy.wheels import PROBE
+from edge.deploy.wheels import PROBE, Platform, download_wheels, own_wheel
+from edge.targets import Target
 
 
 @pytest.fixture(scope="module")
@@ -29,9 +33,7 @@ def server(tmp_path_factory):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    for tool in ("systemctl", "loginctl"):  # which only note their arguments
-        (home / tool).write_text(f'#!/bin/sh\necho "$@" >> {home}/calls\n')
-        (home / tool).chmod(0o755)
+    Systemd(home).install()
     (home / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {home}/host\nAuthorizedKeysFile {home}/user.pub\nStrictModes no\n"
         f'PidFile none\nForceCommand PATH={home}:/usr/bin:/bin exec sh -c "$SSH_ORIGINAL_COMMAND"\n'
@@ -55,95 +57,8 @@ def root(tmp_path):
 
 
 @pytest.fixture
-def deploy(edge, server, root, device_python):
-    def run(*arguments, code=0):
-        return edge(
-            "deploy", "--ssh-config", server / "config", "--dir", root, "--python", device_python, *arguments, code=code
-        )
-
-    return run
-
-
-def running_release(root, demo_data):
-    """Its name, having seen it detect with no need to gate again."""
-    command = [root / "current/edge", "run", root / "current", demo_data / "images/scene3.png"]
-    result = subprocess.run(command, capture_output=True, text=True, check=True, cwd=root.parent)
-    assert json.loads(result.stdout)["detections"] and not result.stderr
-    return (root / "current").resolve().name
-
-
-def cut_short(write):
-    def spoiled(release, stream, files):
-        write(release, buffer := io.BytesIO(), files)
-        stream.write(buffer.getvalue()[:300_000])
-
-    return spoiled
-
-
-def corrupted(write):
-    def spoiled(release, stream, files):
-        write(release, buffer := io.BytesIO(), files)
-        stream.write(buffer.getvalue().replace(b"QuantizeLinear", b"QuantizeLineaR", 1))
-
-    return spoiled
-
-
-def test_the_previous_release_runs_on_after_every_kind_of_failure(deploy, bundle, root, demo_data, monkeypatch):
-    assert "Verified and switched" in deploy(bundle, "sensor").out
-    first, report = running_release(root, demo_data), Path(f"{bundle}.reports/sensor/report.json")
-    assert json.loads(report.read_text())["status"] == "verified"
-
-    for spoil, message in ((cut_short, "cut short"), (corrupted, "model.int8.onnx was damaged")):
-        with monkeypatch.context() as patch:
-            patch.setattr(Release, "write", spoil(Release.write))
-            assert message in deploy(bundle, "sensor", code=2).out
-        assert running_release(root, demo_data) == first
-
-    tamper(bundle, "int8", ruin_scales)
-    assert "fails its gate" in deploy(bundle, "sensor", code=3).out
-    assert json.loads(report.read_text())["status"] == "failed" and running_release(root, demo_data) == first
-    assert [path.name for path in (root / "releases").iterdir()] == [first]
-
-
-def test_a_connection_that_dies_mid_copy_changes_nothing(deploy, server, bundle, root, demo_data, tmp_path):
-    deploy(bundle, "sensor")
-    first = running_release(root, demo_data)
-    relay = "import socket, sys, os, select\ns = socket.create_connection(('127.0.0.1', sys.argv[1])); sent = 0\n"
-    relay += "while sent < 200_000:\n for r in select.select([0, s], [], [])[0]:\n"
-    relay += "  if r: os.write(1, s.recv(9999))\n  else: s.sendall(d := os.read(0, 9999)); sent += len(d)\n"
-    (tmp_path / "relay.py").write_text(relay)
-    (tmp_path / "flaky").write_text(f"ProxyCommand {sys.executable} {tmp_path}/relay.py %p\nInclude {server}/config\n")
-    deploy(bundle, "sensor", "--ssh-config", tmp_path / "flaky", code=2)
-    assert running_release(root, demo_data) == first
-
-
-def test_two_deployments_at_once_take_turns_and_rollback_returns_to_the_first(deploy, bundle, root, demo_data):
-    assert deploy(bundle, "sensor", "twin").out.count("Verified and switched") == 2
-    second, first = running_release(root, demo_data), (root / "previous").resolve().name
-    deploy("--rollback", "sensor")
-    assert running_release(root, demo_data) == first != second
-
-
-def test_an_unknown_host_key_or_an_odd_name_is_refused(deploy, bundle, root):
-    assert "host key is unknown" in deploy(bundle, "stranger", code=2).out
-    assert "is not a host" in deploy(bundle, "--", "-oProxyCommand=false", code=2).error
-    assert not root.exists()
-    assert "no previous release" in deploy("--rollback", "sensor", code=2).out
-
-
-def test_a_service_starts_at_boot_restarts_and_keeps_its_source_as_private_text(deploy, server, bundle, root, picture):
-    deploy(bundle, "sensor", "--service", picture)
-    unit = dict(line.split("=", 1) for line in (root / "edge.service").read_text().splitlines() if "=" in line)
-    assert (
-        unit["Restart"] == "on-failure"
-        and unit["WantedBy"]
-        and unit["WorkingDirectory"] == f"{root}/".replace("%", "%%")
-    )
-    assert tomli.loads((root / "edge.toml").read_text())["run"]["sources"] == [str(picture)]
-    assert (root / "edge.toml").stat().st_mode & 0o077 == 0
-    calls = (server / "calls").read_text()
-    assert f"enable {root}/edge.service" in calls and "restart edge.service" in calls
-    assert json.loads(subprocess.check_output(unit["ExecStart"].split(), cwd=root))["source"] == str(picture)
+def bundle(toy_bundle, tmp_path):
+    return Path(shutil.copytree(toy_bundle, tmp_path / "bundle"))
 
 
 @pytest.fixture
@@ -151,9 +66,112 @@ def picture(demo_data, tmp_path):
     return shutil.copy(demo_data / "images/scene3.png", tmp_path / '$HOME "%h" \\ é.png')
 
 
-def test_install_and_archive_need_no_index_on_the_device(deploy, bundle, root, demo_data, tmp_path, device_python):
-    deploy(bundle, "sensor", "--install")
-    running_release(root, demo_data)
+@pytest.fixture
+def deploy(edge, server, root):
+    def run(*arguments, code=0):
+        options = ["--ssh-config", server / "config", "--dir", root, "--python", sys.executable]
+        return edge("deploy", *options, *arguments, code=code)
+
+    return run
+
+
+def running_release(root, picture):
+    """Its name, having seen it detect with no need to gate again."""
+    command = [root / "current/edge", "run", root / "current", picture]
+    result = subprocess.run(command, capture_output=True, text=True, check=True, cwd=root.parent)
+    assert json.loads(result.stdout)["detections"] and not result.stderr
+    return (root / "current").resolve().name
+
+
+def spoiling(spoil):
+    write = Release.write
+
+    def spoiled(release, stream, files):
+        write(release, buffer := io.BytesIO(), files)
+        stream.write(spoil(buffer.getvalue()))
+
+    return spoiled
+
+
+def flaky_config(server, folder):
+    """An ssh config whose connection dies after the installer has started, and before the release has arrived."""
+    relay = "import socket, sys, os, select\ns = socket.create_connection(('127.0.0.1', sys.argv[1])); sent = 0\n"
+    relay += "while sent < 50_000:\n for r in select.select([0, s], [], [])[0]:\n"
+    relay += "  if r: os.write(1, s.recv(9999))\n  else: s.sendall(d := os.read(0, 9999)); sent += len(d)\n"
+    (folder / "relay.py").write_text(relay)
+    (folder / "flaky").write_text(f"ProxyCommand {sys.executable} {folder}/relay.py %p\nInclude {server}/config\n")
+    return folder / "flaky"
+
+
+def test_the_last_release_runs_on_after_every_kind_of_failure(deploy, server, bundle, root, picture, monkeypatch):
+    assert "Verified and switched" in deploy(bundle, "sensor").out
+    first, report = (root / "current").resolve().name, Path(f"{bundle}.reports/sensor/report.json")
+    assert json.loads(report.read_text())["status"] == "verified"
+
+    faults = {"cut short": lambda tar: tar[:20_000], "fp32.onnx was damaged": lambda tar: tar.replace(b"Conv", b"conv")}
+    for message, spoil in faults.items():
+        with monkeypatch.context() as patch:
+            patch.setattr(Release, "write", spoiling(spoil))
+            assert message in deploy(bundle, "sensor", code=2).out
+    deploy(bundle, "sensor", "--ssh-config", flaky_config(server, root.parent), code=2)
+
+    tamper(bundle, "fp32", lambda name, array: array * 0 if array.ndim == 4 else array)
+    assert "fails its gate" in deploy(bundle, "sensor", code=3).out
+    assert json.loads(report.read_text())["status"] == "failed" and running_release(root, picture) == first
+    assert [path.name for path in (root / "releases").iterdir()] == [first] and not list(root.glob(".incoming*"))
+
+
+def test_an_unknown_host_key_or_an_odd_name_is_refused(deploy, bundle, root):
+    assert "host key is unknown" in deploy(bundle, "stranger", code=2).out
+    assert "is not a host" in deploy(bundle, "--", "-oProxyCommand=false", code=2).error
+    assert "no previous release" in deploy("--rollback", "sensor", code=2).out
+    assert not root.exists()
+
+
+def test_reports_and_archives_replace_nothing_of_the_users(deploy, bundle, root, tmp_path):
+    theirs = Path(f"{bundle}.reports/sensor/report.html")
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("mine")
+    assert "holds something else" in deploy(bundle, "sensor", code=2).error
+    assert "--overwrite" in deploy(bundle, "--archive", theirs, code=2).error
+    graph = (bundle / "model.fp32.onnx").read_bytes()
+    assert "inside the bundle" in deploy(bundle, "--archive", bundle / "model.fp32.onnx", "--overwrite", code=2).error
+    assert theirs.read_text() == "mine" and (bundle / "model.fp32.onnx").read_bytes() == graph and not root.exists()
+
+
+def test_edges_own_wheel_is_repeatable_and_holds_no_weights(tmp_path_factory):
+    first, second = (own_wheel(tmp_path_factory.mktemp("wheel")) for _ in range(2))
+    assert first.read_bytes() == second.read_bytes()
+    names = zipfile.ZipFile(first).namelist()
+    assert {"edge/gate/page.html", "edge/catalog/targets/arm.toml"} <= set(names)
+    assert not [name for name in names if name.endswith((".safetensors", ".pyc"))]
+
+
+def test_pyproject_lists_every_package():
+    project = Path(__file__).parents[1]
+    listed = tomli.loads((project / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    assert {".".join(path.parent.relative_to(project).parts) for path in project.glob("edge/**/*.py")} <= set(listed)
+
+
+@pytest.mark.slow
+def test_two_deployments_take_turns_a_service_runs_and_rollback_returns(deploy, server, bundle, root, picture):
+    assert deploy(bundle, "sensor", "twin", "--service", picture).out.count("Verified and switched") == 2
+    second, first = ((root / link).resolve().name for link in ("current", "previous"))
+    unit = dict(line.split("=", 1) for line in (root / "edge.service").read_text().splitlines() if "=" in line)
+    assert unit["Restart"] == "on-failure" and unit["WantedBy"]
+    assert unit["WorkingDirectory"] == f"{root}/".replace("%", "%%")
+    assert Systemd(server).state["FragmentPath"] == f"{root}/edge.service"
+    assert (root / "edge.toml").stat().st_mode & 0o077 == 0
+    assert json.loads(subprocess.check_output(unit["ExecStart"].split(), cwd=root))["source"] == str(picture)
+
+    deploy("--rollback", "sensor")
+    assert running_release(root, picture) == first != second
+
+
+@pytest.mark.slow
+def test_install_and_archive_need_no_index_on_the_device(deploy, bundle, root, picture, tmp_path, device_python):
+    deploy(bundle, "sensor", "--install", "--python", device_python)
+    first = running_release(root, picture)
     packages = {path.name for path in (root / "current/venv").glob("lib/python3.10/site-packages/*")}
     assert {"edge", "openvino"} <= packages and not {"torch", "nncf", "onnx"} & packages
 
@@ -163,4 +181,15 @@ def test_install_and_archive_need_no_index_on_the_device(deploy, bundle, root, d
         archive.extractall(tmp_path, filter="data")
     offline = os.environ | {"PIP_NO_INDEX": "1"}
     subprocess.run([device_python, tmp_path / "edge-release/install.py", root], check=True, env=offline)
-    assert running_release(root, demo_data) != (root / "previous").resolve().name
+    assert (root / "previous").resolve().name == first and len(list(root.glob("venvs/*"))) == 1
+
+    deploy(bundle, "sensor", "--python", device_python)
+    assert not (root / "releases" / first).exists()  # so the installer knows every file that a real release holds
+
+
+@pytest.mark.slow
+def test_jetpack_6_gets_wheels_for_its_cuda_and_its_numpy(tmp_path):
+    wheels = download_wheels(tmp_path, catalog.load(Target, "targets", "jetson-orin"), Platform.parse("jetpack6"))
+    versions = {wheel.name.split("-")[0]: wheel.name.split("-")[1] for wheel in wheels}
+    assert versions["numpy"].startswith("1.26") and versions["cuda_bindings"].startswith("12.")
+    assert all(wheel.stem.endswith(("aarch64", "any")) for wheel in wheels)

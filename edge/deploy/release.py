@@ -3,6 +3,7 @@
 import io
 import itertools
 import json
+import os
 import tarfile
 import threading
 from pathlib import Path
@@ -29,8 +30,8 @@ class Release:
             raise EdgeError(f"{folder} was built on demo data. Build it with --data, or add --allow-demo.")
         if self.bundle.last_report()["status"] == "failed":
             raise GateFailed(f"{folder} failed its gate. See its {REPORT}, and build it again.")
-        if service is not None and not service.isprintable():
-            raise EdgeError("--service holds a control character. Give one camera, URL or file.")
+        if service is not None and not (service.strip() and service.isprintable()):
+            raise EdgeError("--service is empty or holds a control character. Give one camera, URL or file.")
 
     def files(self, platform: Platform | None) -> dict[str, Path]:
         """With wheels, if `platform` says for what. Engines stay behind: the device makes its own."""
@@ -40,7 +41,7 @@ class Release:
             return files
         with self._downloading:
             if platform not in self._wheels:
-                say(f"Fetching wheels for {':'.join(platform)}.")
+                say(f"Fetching wheels for {platform}.")
                 self._wheels[platform] = download_wheels(scratch_folder(), self.bundle.manifest.target, platform)
         return files | {f"wheels/{wheel.name}": wheel for wheel in self._wheels[platform]}
 
@@ -57,7 +58,11 @@ class Release:
                 entry.size, entry.mode = len(content), 0o600
                 archive.addfile(entry, io.BytesIO(content))
 
-    def write_archive(self, path: Path, platform: Platform) -> None:
+    def write_archive(self, path: Path, platform: Platform, overwrite: bool) -> None:
+        if path.resolve().is_relative_to(self.bundle.folder):
+            raise EdgeError(f"{path} is inside the bundle. Give --archive a place outside it.")
+        if os.path.lexists(path) and not overwrite:
+            raise EdgeError(f"{path} exists. Give --archive another name, or add --overwrite.")
         files = self.files(platform)
         with replacing(path) as draft, draft.open("wb") as stream:
             draft.chmod(0o600)  # it holds the user's frames, and perhaps a camera's password

@@ -11,13 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
-from urllib.parse import quote
 
-from edge.bundle.folder import PAGE, REPORT
 from edge.deploy.release import INSTALLER, Release
 from edge.deploy.wheels import PROBE, Platform
 from edge.errors import EdgeError
-from edge.files import write_whole
 from edge.progress import progress
 
 MOST_AT_ONCE = 16
@@ -31,11 +28,6 @@ class Outcome:
     release: str = ""
     reports: dict[str, str] = field(default_factory=dict)
 
-    def save_reports(self, folder: Path, host: str) -> None:
-        for name in {REPORT, PAGE} & self.reports.keys():
-            write_whole(folder / ".gitignore", "# Reports show your imagery.\n*\n")
-            write_whole(folder / quote(host, safe="@") / name, self.reports[name])
-
 
 @dataclass(frozen=True)
 class Deployment:
@@ -44,6 +36,7 @@ class Deployment:
     python: str
     with_wheels: bool
     ssh_config: Path | None
+    watch_seconds: float | None  # None is the installer's default
 
     def to_all(self, hosts: Sequence[str]) -> dict[str, Outcome]:
         hosts = list(dict.fromkeys(hosts))
@@ -58,12 +51,16 @@ class Deployment:
         return outcomes
 
     def _to(self, host: str) -> Outcome:
-        release, installer = self.release, [INSTALLER.read_text(), "--stream"]
+        release = self.release
+        installer = [INSTALLER.read_text(encoding="utf-8"), "--stream"]
+        if self.watch_seconds is not None:
+            installer.append(f"--watch={self.watch_seconds}")
         try:
             if release is None:
                 answer = self._python(host, [*installer, "--rollback", "--", self.folder])
             else:
-                files = release.files(Platform.parse(self._python(host, [PROBE])) if self.with_wheels else None)
+                platform = Platform.parse(self._python(host, [PROBE])) if self.with_wheels else None
+                files = release.files(platform)
                 answer = self._python(host, [*installer, "--", self.folder], lambda pipe: release.write(pipe, files))
             return Outcome(**json.loads(answer))
         except EdgeError as error:
@@ -74,8 +71,8 @@ class Deployment:
     def _python(self, host: str, arguments: list[str], feed: Callable[[IO[bytes]], None] | None = None) -> str:
         """Runs a script on `host` and returns its last line; a login script may have printed others."""
         config = ["-F", str(self.ssh_config)] if self.ssh_config else []
-        python = self.python.removeprefix("~/")  # a remote command starts in the home folder, and ~ is quoted
-        remote = shlex.join([python if python == self.python else f"./{python}", "-c", *arguments])
+        python = re.sub("^~/", "./", self.python)  # a remote command starts in the home folder, and ~ is quoted
+        remote = shlex.join([python, "-c", *arguments])
         command = ["ssh", "-T", *config, *(f"-o{option}" for option in SSH_OPTIONS), "--", host, remote]
         with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as errors:
             # A broken pipe means that the other end has stopped, and it says why below.
