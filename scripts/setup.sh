@@ -4,24 +4,51 @@ venv=$root/.venv
 
 # set_up [EXTRA]: prints to stderr only, since stdout carries results.
 set_up() {
-    local extras=build,cpu,onnxruntime venv_options=() pins=()
+    local extras=build,cpu,onnxruntime sharing= requirements stamp
     if [ -f /etc/nv_tegra_release ]; then
         # A Jetson gets the device side only, and sees JetPack's TensorRT.
-        extras=jetson venv_options=(--system-site-packages) pins=('cuda-bindings==13.*')
-        if grep -q R36 /etc/nv_tegra_release; then pins=('cuda-bindings==12.*' 'numpy<2'); fi
+        extras=jetpack7 sharing=--system-site-packages
+        if grep -q R36 /etc/nv_tegra_release; then extras=jetpack6; fi
     elif nvidia-smi -L >/dev/null 2>&1; then
         extras=$extras,rtx
     fi
-    local stamp
-    stamp=$venv/.ready-${1:-edge}-$(cat "$root/pyproject.toml" "$root/constraints.txt" <(echo "$root") | cksum | cut -d' ' -f1)
+    requirements=$(cat "$root/pyproject.toml" "$root/constraints.txt" <(echo "$root") | cksum | cut -d' ' -f1)
+    stamp=$venv/.ready-${1:-edge}-$requirements
     [ -f "$stamp" ] && return
     echo "Setting up $venv. This happens once, and takes a few minutes."
-    [ -x "$venv/bin/pip" ] || "${PYTHON:-python3}" -m venv ${venv_options[@]+"${venv_options[@]}"} "$venv"
+    [ -x "$venv/bin/pip" ] || make_venv $sharing
     "$venv/bin/python" -m pip install --quiet --upgrade pip
-    "$venv/bin/python" -m pip install --quiet -c "$root/constraints.txt" -e "$root[$extras${1:+,$1}]" ${pins[@]+"${pins[@]}"}
+    "$venv/bin/python" -m pip install --quiet -c "$root/constraints.txt" -e "$root[$extras${1:+,$1}]"
     if [ "${1:-}" = test ]; then install_oracles; fi
     touch "$stamp" "${stamp/.ready-test-/.ready-edge-}"
 } >&2
+
+# make_venv [OPTION]: also where Python has no ensurepip, as on a stock JetPack.
+make_venv() {
+    local python=${PYTHON:-python3} scratch status=0
+    if "$python" -c 'import ensurepip' 2>/dev/null; then
+        "$python" -m venv "$@" "$venv"
+        return
+    fi
+    "$python" -m venv --without-pip "$@" "$venv"
+    scratch=$(mktemp -d)
+    (cd "$scratch" && install_pip "$python") || status=$?
+    rm -rf "$scratch"
+    if [ $status != 0 ]; then
+        echo "edge: $python has no ensurepip, and pip could not be fetched. Run: sudo apt install python3-venv"
+        exit 2
+    fi
+}
+
+# install_pip PYTHON: runs pip from its own wheel, which the system's pip or apt fetches with no need for root.
+install_pip() {
+    if ! "$1" -m pip download --quiet --disable-pip-version-check pip 2>/dev/null; then
+        apt-get download -qq python3-pip-whl && dpkg-deb -x python3-pip-whl*.deb . || return
+        mv usr/share/python-wheels/pip-*.whl .
+    fi
+    local wheels=(pip-*.whl)
+    "$venv/bin/python" "${wheels[0]}/pip" install --quiet --no-index --ignore-installed "${wheels[0]}"
+}
 
 install_oracles() {
     # With their dependencies, these would hold NumPy below 2.

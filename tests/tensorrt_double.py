@@ -1,10 +1,10 @@
 """Drives our TensorRT backend through real bindings that have no library behind them.
 
 Every attribute is looked up on the real class, and every call is held against the signatures in its docstring.
-Prints the names that were used.
+Prints, as JSON, the names that were used and the flags that each build had on.
 """
 
-import contextlib
+import json
 import re
 import sys
 from pathlib import Path
@@ -15,9 +15,17 @@ import tensorrt_bindings as real
 from edge.errors import EdgeError
 from edge.runtime import tensor_rt
 
-used, parses = set(), []
+used, parses, flags, layers = set(), [], set(), []
+GRAPHS = {
+    "fp32": [(real.LayerType.CONVOLUTION, real.float32)],
+    "fp16": [(real.LayerType.CAST, real.float16), (real.LayerType.CONVOLUTION, real.float16)],
+    "int8": [(real.LayerType.CAST, real.float16), (real.LayerType.QUANTIZE, real.int8)],
+}
 ANSWERS = {
     "parse": lambda _: parses.pop(0),
+    "set_flag": lambda flag: flags.add(flag.name),
+    "clear_flag": lambda flag: flags.discard(flag.name),
+    "get_layer": lambda index: Double(real.ILayer, type=layers[index][0], dtype=layers[index][1]),
     "desc": lambda: "refused",
     "build_serialized_network": lambda *_: b"engine",
     "serialize": lambda: b"timings",
@@ -26,7 +34,7 @@ ANSWERS = {
     "get_tensor_shape": lambda _: (1, 1, 8, 8),
     "get_engine_information": lambda _: '{"Layers": []}',
 }
-VALUES = {"num_io_tensors": 2, "dtype": real.float32, "type": real.LayerType.CONVOLUTION}
+VALUES = {"num_io_tensors": 2}
 PLAIN_TYPES = {"int": int, "SupportsInt": int, "bool": bool, "str": str, "buffer": bytes, "Buffer": bytes}
 
 
@@ -52,8 +60,9 @@ def checked_call(function, arguments):
 
 
 class Double:
-    def __init__(self, kind):
-        vars(self)["kind"] = kind
+    def __init__(self, kind, **values):
+        """`values` are its properties, and those of the objects that it returns."""
+        vars(self).update(kind=kind, values=values)
 
     def __setattr__(self, name, value):
         used.add(name)
@@ -65,11 +74,13 @@ class Double:
         used.add(name)
         member = getattr(self.kind, name)
         if isinstance(member, property):
-            return VALUES.get(name, 1)
+            return (VALUES | self.values).get(name, 1)
 
         def call(*arguments):
             result = real_class(checked_call(member, arguments))
-            return ANSWERS[name](*arguments) if name in ANSWERS else Double(result) if result else True
+            if name in ANSWERS:
+                return ANSWERS[name](*arguments)
+            return Double(result, **self.values) if result else True
 
         return call
 
@@ -92,13 +103,21 @@ class Pipeline:
         self.run = lambda: work(7)
 
 
+def build(graph, *parse_results):
+    """The flags that are on in the end. TF32 is on at first, as in TensorRT."""
+    layers[:], parses[:], VALUES["num_layers"] = GRAPHS[graph], parse_results, len(GRAPHS[graph])
+    flags.clear()
+    flags.add("TF32")
+    try:
+        runtime.compile(b"graph", Path(sys.argv[1]) / "timings")
+    except EdgeError:
+        return "refused"
+    return sorted(flags)
+
+
 tensor_rt.CudaPipeline = Pipeline
 runtime = tensor_rt.TensorRt(Module(), "a GPU", 1024)
-parses[:] = [False, True]  # a refusal, which only 10.3 may answer with weak typing
-with contextlib.suppress(EdgeError):
-    runtime.compile(b"graph")
-parses[:] = [True]
-backend = runtime.load(runtime.compile(b"graph", Path(sys.argv[1]) / "timings"))
-assert backend.infer() == "output" and backend.layer_precisions() == {} and backend.gpu_memory() == 1
-backend.close()
-print(*used)
+builds = {"strong": build("int8", True), "weak": {graph: build(graph, False, True) for graph in GRAPHS}}
+with runtime.load(b"engine") as backend:
+    assert backend.infer() == "output" and backend.layer_precisions() == {} and backend.gpu_memory() == 1
+print(json.dumps(builds | {"names": sorted(used)}))

@@ -1,9 +1,12 @@
 import json
+import os
 import subprocess
 import sys
 import types
+from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 
 from edge import Detector
@@ -11,8 +14,12 @@ from edge.device.bench import benchmark
 from edge.device.board import Board
 from edge.device.doctor import examine
 from edge.device.power import PowerMeter
-from edge.runtime import timing
+from edge.errors import EdgeError
+from edge.runtime import cuda, timing
+from edge.runtime.onnx_runtime import OnnxRuntime
+from edge.targets import Target
 
+RELEASE = "etc/nv_tegra_release"
 THERMAL = "sys/devices/virtual/thermal"
 
 
@@ -41,7 +48,7 @@ RAILS = {
     ),
 }
 JETSON = {
-    "etc/nv_tegra_release": "# R36 (release), REVISION: 4.3, GCID: 1, BOARD: generic",
+    RELEASE: "# R36 (release), REVISION: 4.3, GCID: 1, BOARD: generic",
     "proc/device-tree/model": "NVIDIA Jetson Orin Nano Developer Kit\0",
     "var/lib/nvpmodel/status": "pmode:0002 fmode:quiet",
     "etc/nvpmodel.conf": "# < POWER_MODEL ID=2 NAME=example >\n< POWER_MODEL ID=2 NAME=MAXN_SUPER >",
@@ -64,11 +71,11 @@ def board_with(root, files):
 
 
 @pytest.mark.parametrize("name", RAILS)
-def test_bench_reports_the_modules_total_power_and_changes_nothing(built_bundle, tmp_path, name):
+def test_bench_reports_the_modules_total_power_and_changes_nothing(toy_bundle, tmp_path, name):
     rails, watts = RAILS[name]
     board = board_with(tmp_path, JETSON | rails)
     before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
-    result = benchmark(Detector(built_bundle), [np.zeros((96, 96), np.uint8)], 0.1, "runtime", "device", board)
+    result = benchmark(Detector(toy_bundle), [np.zeros((96, 96), np.uint8)], 0.1, "runtime", "device", board)
     power = result.power
     assert (power.watts, power.celsius, power.power_mode, power.throttling) == (watts, 61.5, "MAXN_SUPER", [])
     assert power.millijoules_per_frame == pytest.approx(1000 * watts / result.end_to_end.fps)
@@ -111,29 +118,106 @@ def test_bench_times_bundles_and_checkpoints(edge, built_bundle):
         assert 0 < result["forward"]["p50_ms"] <= result["forward"]["p99_ms"] and result["peak_memory_mb"] > 50
 
 
+def doctor(board):
+    return {finding.subject: finding for finding in examine(board)}
+
+
 def test_doctor_names_the_board_and_the_fix_for_each_gap(tmp_path, monkeypatch):
-    monkeypatch.setattr("edge.device.doctor.find_spec", lambda _: None)
-    found = {finding.subject: finding for finding in examine(board_with(tmp_path, JETSON))}
+    monkeypatch.setattr(cuda, "_runtime", cuda._runtime.__wrapped__)
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    found = doctor(board_with(tmp_path, JETSON))
     assert "Orin Nano" in found["Board"].state and found["JetPack"][1:] == ("6.2 (L4T 36.4.3)", "")
-    assert "cuda-bindings==12" in found["CUDA"].fix and "libnvinfer" in found["TensorRT"].fix
+    assert found["CUDA"].fix == "pip install '.[jetpack6]'" and "libnvinfer" in found["TensorRT"].fix
     assert found["Target cpu"].state.startswith("runs here")
-    old = board_with(tmp_path, {"etc/nv_tegra_release": "# R35 (release), REVISION: 4.1"})
-    assert "JetPack 6.1" in next(finding.fix for finding in examine(old) if finding.subject == "JetPack")
+    assert "JetPack 6.1" in doctor(board_with(tmp_path, {RELEASE: "# R35 (release), REVISION: 4.1"}))["JetPack"].fix
+    assert "jetpack7" in doctor(board_with(tmp_path, {RELEASE: "# R39 (release), REVISION: 2.0"}))["CUDA"].fix
 
 
-def test_onnxruntime_gpu_never_falls_back_to_the_processor(built_bundle, monkeypatch):
-    from edge.errors import EdgeError
-    from edge.runtime import onnx_runtime
+@pytest.mark.parametrize(
+    ("module", "cause", "fix"),
+    [
+        ("raise ImportError('libnvdla_compiler.so: cannot open')", "libnvdla_compiler.so", "nvidia-l4t-dla-compiler"),
+        ("import tensorrt_libs", "does not load: No module named 'tensorrt_libs'", "nvidia-jetpack"),
+        ("__version__ = '8.6.2'", "8.6.2", "flash JetPack 6.1"),
+    ],
+)
+def test_doctor_imports_tensorrt_and_shows_why_it_is_unusable(tmp_path, monkeypatch, module, cause, fix):
+    board = board_with(tmp_path, JETSON | {"tensorrt.py": module})
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "tensorrt", None)  # so that the stand-in is forgotten afterwards
+    del sys.modules["tensorrt"]
+    monkeypatch.setattr(cuda, "gpu", lambda: cuda.Gpu("Orin", "8.7", 8, 8, "12.6"))
+    found = doctor(board)
+    assert cause in found["TensorRT"].state and fix in found["TensorRT"].fix
+    assert cause in found["Target jetson-orin"].state
 
-    monkeypatch.setattr(onnx_runtime.onnxruntime, "preload_dlls", lambda: None)
-    runtime = onnx_runtime.OnnxRuntime()
+
+@pytest.mark.parametrize(("name", "fix"), [("InsufficientDriver", "nvidia-jetpack"), ("NoDevice", "video,render")])
+def test_doctor_keeps_the_name_of_cudas_error(tmp_path, monkeypatch, name, fix):
+    code = getattr(pytest.importorskip("cuda.bindings.runtime").cudaError_t, f"cudaError{name}")
+    monkeypatch.setattr(cuda, "_runtime", lambda: types.SimpleNamespace(cudaGetDevice=lambda: (code, None)))
+    found = doctor(board_with(tmp_path, JETSON))
+    assert name in found["CUDA"].state and fix in found["CUDA"].fix and name in found["Target jetson-orin"].state
+
+
+def test_doctor_points_an_arm_board_to_the_arm_target(tmp_path, monkeypatch):
+    board = board_with(tmp_path, {"proc/device-tree/model": "Raspberry Pi 5 Model B"})
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+    assert doctor(board)["Target arm"].state.startswith("cannot run here")
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    found = doctor(board)
+    assert "Raspberry Pi 5" in found["Board"].state and "--target arm" in found["Board"].fix
+    assert found["Target arm"].state.startswith("runs here, on ONNX Runtime")
+
+
+def test_a_target_file_or_manifest_with_no_flags_gets_its_backends():
+    earlier = {"precisions": ["int8"], "channel_multiple": 32}
+    jetson, cpu = Target(backend="tensorrt", **earlier), Target(backend="openvino", **earlier)
+    assert (jetson.float_precision, jetson.unsigned_activations, jetson.may_simulate) == ("fp16", False, True)
+    assert (cpu.float_precision, cpu.unsigned_activations, cpu.may_simulate) == ("fp32", True, False)
+    assert not Target(backend="tensorrt", may_simulate=False, **earlier).may_simulate
+
+
+# ONNX Runtime has an integer kernel for the first convolution, and none for the second, whose output stays float.
+TWO_CONVOLUTIONS = """<ir_version: 8, opset_import: ["" : 13]>
+g (float[1, 1, 8, 8] x) => (float[1, 1, 8, 8] y)
+    <float s = {0.1}, uint8 z = {0}, int8 zw = {0}, int8[1, 1, 1, 1] w = {5}, int8[1, 1, 1, 1] v = {3}> {
+    xq = QuantizeLinear(x, s, z)  xd = DequantizeLinear(xq, s, z)  wd = DequantizeLinear(w, s, zw)
+    [first] a = Conv(xd, wd)
+    aq = QuantizeLinear(a, s, z)  ad = DequantizeLinear(aq, s, z)  vd = DequantizeLinear(v, s, zw)
+    [second] y = Conv(ad, vd)
+}"""
+
+
+def test_onnx_runtime_tells_the_precision_that_each_layer_really_runs_in():
+    graph = onnx.parser.parse_model(TWO_CONVOLUTIONS).SerializeToString()
+    with OnnxRuntime(may_use_cuda=False).load(graph) as backend:
+        assert backend.layer_precisions() == {"first": "int8", "second": "fp32"}
+
+
+def test_onnxruntime_gpu_never_moves_a_layer_to_the_processor(monkeypatch):
+    monkeypatch.setattr("onnxruntime.preload_dlls", lambda: None)
+    runtime = OnnxRuntime()
     if runtime.uses_cuda:
-        pytest.skip("needs a machine on which CUDA does not start")
+        pytest.skip("needs a machine on which CUDA takes no layer")
     runtime.uses_cuda = True
-    with pytest.warns(UserWarning, match="CUDA"), pytest.raises(EdgeError, match="cannot start CUDA"):
-        runtime.load((built_bundle / "model.fp32.onnx").read_bytes())
+    with pytest.warns(UserWarning, match="CUDA"), pytest.raises(EdgeError, match="fallback to CPU EP has been"):
+        runtime.load(onnx.parser.parse_model(TWO_CONVOLUTIONS).SerializeToString())
 
 
+@pytest.mark.slow
+def test_the_set_up_script_makes_a_venv_with_pip_where_python_has_no_ensurepip(tmp_path):
+    (tmp_path / "ensurepip.py").write_text("raise ImportError")
+    script = Path(__file__).parents[1] / "scripts/setup.sh"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "PYTHON": sys.executable}
+    command = 'set -euo pipefail; source "$0"; venv=$1; make_venv; "$venv/bin/pip" --version'
+    assert str(tmp_path) in subprocess.check_output(
+        ["bash", "-c", command, script, tmp_path / "venv"], env=environment, text=True
+    )
+
+
+@pytest.mark.slow
 def test_the_device_install_is_small_and_verifies_runs_and_benches(device_python, bundle, demo_data):
     def on_device(*arguments, code=0):
         result = subprocess.run([device_python, *arguments], capture_output=True, text=True, cwd=bundle)

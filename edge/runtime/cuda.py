@@ -5,15 +5,28 @@ import math
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from edge.errors import EdgeError
 
+DRIVER_ERRORS = ("cudaErrorInsufficientDriver", "cudaErrorStubLibrary", "cudaErrorSystemDriverMismatch")
+
 
 class CudaError(EdgeError):
-    pass
+    def __init__(self, cause: str, fix: str = "Run `edge doctor`.") -> None:
+        super().__init__(f"{cause}. {fix}")
+        self.cause = cause
+
+
+class BindingsMissing(CudaError):
+    """cuda-bindings cannot be imported."""
+
+
+class DriverMissing(CudaError):
+    """NVIDIA's driver or CUDA's library is absent, or is older than cuda-bindings needs."""
 
 
 class Gpu(NamedTuple):
@@ -30,15 +43,20 @@ class Gpu(NamedTuple):
 
 def call(function: str, *arguments: Any) -> Any:
     """A CUDA runtime call with its return code checked."""
-    code, *results = getattr(_runtime(), function)(*arguments)
+    try:
+        code, *results = getattr(_runtime(), function)(*arguments)
+    except RuntimeError as error:  # cuda-bindings looks for CUDA's library on the first call.
+        raise DriverMissing(f"CUDA does not load: {str(error).splitlines()[0]}") from None
     if int(code):
-        raise CudaError(f"{function} failed with {code.name}. Run `edge doctor`.")
+        kind = DriverMissing if code.name in DRIVER_ERRORS else CudaError
+        raise kind(f"{function} failed with {code.name}")
     return results[0] if results else None
 
 
 def gpu() -> Gpu:
     """The GPU that engines run on."""
-    device, version = call("cudaGetDeviceProperties", call("cudaGetDevice")), call("cudaDriverGetVersion")
+    device = call("cudaGetDeviceProperties", call("cudaGetDevice"))
+    version = call("cudaDriverGetVersion")
     return Gpu(
         device.name.rstrip(b"\0").decode(),
         f"{device.major}.{device.minor}",
@@ -82,7 +100,7 @@ class CudaPipeline:
 
     def run(self) -> None:
         if not self.close.alive:
-            raise CudaError("This engine has been closed. Open the bundle again.")
+            raise CudaError("This engine has been closed", "Open the bundle again.")
         if self._graph is None:
             self._enqueue()
         else:
@@ -112,9 +130,12 @@ class CudaPipeline:
         return resource
 
 
+@cache
 def _runtime() -> Any:
     try:
         from cuda.bindings import runtime
-    except ImportError:
-        raise CudaError("cuda-bindings is not installed. Run `edge doctor` for the command.") from None
+    except ModuleNotFoundError:
+        raise BindingsMissing("cuda-bindings is not installed") from None
+    except ImportError as error:
+        raise BindingsMissing(f"cuda-bindings does not load: {error}") from None
     return runtime

@@ -15,20 +15,53 @@ from edge.runtime.backend import Backend, Runtime
 from edge.runtime.cuda import CudaPipeline
 
 OLDEST_VERSION = (10, 3)
-STRONG_TYPING_COMPLETE = (10, 12)
+WEAK_TYPING_REMOVED = (11, 0)
+# The inspector's layer types that multiply by weights, such as CaskConvolution, CaskDeconvolutionV2 and gemm.
+WEIGHTED = re.compile("conv|gemm|matrixmultiply|correlation", re.IGNORECASE)
+PRECISION_NAMES = {"int8": "int8", "fp16": "fp16", "half": "fp16", "fp32": "fp32", "float": "fp32"}
+
+
+class TensorRtUnusable(EdgeError):
+    """Importing TensorRT fails. The subclasses are the causes that have a fix of their own."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"TensorRT {cause}. Run `edge doctor` for the fix.")
+        self.cause = cause
+
+
+class TensorRtMissing(TensorRtUnusable):
+    pass
+
+
+class TensorRtTooOld(TensorRtUnusable):
+    pass
+
+
+def imported() -> Any:
+    """The `tensorrt` module, with its libraries loaded."""
+    try:
+        import tensorrt
+    except (ImportError, OSError) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "tensorrt":
+            raise TensorRtMissing("is not installed") from None
+        raise TensorRtUnusable(f"is installed, but does not load: {error}") from None
+    if version(tensorrt) < OLDEST_VERSION:
+        raise TensorRtTooOld(f"is version {tensorrt.__version__}, and edge needs 10.3 or later")
+    return tensorrt
 
 
 class TensorRt(Runtime):
     def __init__(self, trt: Any, device: str, workspace_mb: int) -> None:
         """`trt` is the `tensorrt` module."""
-        self.name, self.device = f"TensorRT {trt.__version__}", device
+        # Stored engines are keyed by this name, and those of earlier releases were built with TF32 on.
+        self.name, self.device = f"TensorRT {trt.__version__}, no TF32", device
         self._trt, self._workspace_mb, self.log = trt, workspace_mb, _logger(trt)
 
     def compile(self, graph: bytes, cache: Path | None = None) -> bytes:
         try:
             return self._build(graph, cache, strongly_typed=True)
         except EdgeError as error:
-            if not OLDEST_VERSION <= version(self._trt) < STRONG_TYPING_COMPLETE:
+            if not OLDEST_VERSION <= version(self._trt) < WEAK_TYPING_REMOVED:
                 raise
             say(f"{error} Trying again with weak typing.")
             return self._build(graph, cache, strongly_typed=False)
@@ -46,7 +79,8 @@ class TensorRt(Runtime):
         trt = self._trt
         self.log.errors.clear()
         builder = trt.Builder(self.log)
-        network = builder.create_network(strongly_typed << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        typing = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED) if strongly_typed else 0
+        network = builder.create_network(typing)
         parser = trt.OnnxParser(network, self.log)
         if not parser.parse(graph):
             self.log.errors[:] = [parser.get_error(index).desc() for index in range(parser.num_errors)]
@@ -54,6 +88,7 @@ class TensorRt(Runtime):
         config = builder.create_builder_config()
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, self._workspace_mb << 20)
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # or the inspector tells no precisions
+        config.clear_flag(trt.BuilderFlag.TF32)  # or FP32 layers would round to FP16's mantissa
         if not strongly_typed:
             _pin_precisions(trt, network, config)
         timings = config.create_timing_cache(cache.read_bytes() if cache and cache.exists() else b"")
@@ -63,7 +98,8 @@ class TensorRt(Runtime):
         engine = builder.build_serialized_network(network, config)
         if engine is None:
             raise self._failure("build the engine")
-        if cache and (learned := config.get_timing_cache()) is not None:
+        learned = config.get_timing_cache()
+        if cache and learned is not None:
             write_whole(cache, bytes(learned.serialize()))
         return bytes(engine)
 
@@ -112,22 +148,29 @@ def version(trt: Any) -> tuple[int, ...]:
 
 
 def inspected_precisions(information: str) -> dict[str, str]:
-    """Each layer's precision, read from the type of its first input."""
+    """Each weighted layer's precision, read from the type of its first input. Reformats and the like are left out."""
     precisions = {}
     for layer in json.loads(information)["Layers"]:
-        if isinstance(layer, dict) and layer.get("Inputs"):
-            described = " ".join(str(value) for key, value in layer["Inputs"][0].items() if "type" in key.lower())
-            if found := re.search("int8|fp16|half|fp32|float", described.lower()):
-                precisions[layer["Name"]] = {"half": "fp16", "float": "fp32"}.get(found[0], found[0])
+        if not isinstance(layer, dict) or not layer.get("Inputs") or not WEIGHTED.search(layer.get("LayerType", "")):
+            continue
+        first_input = layer["Inputs"][0]
+        described = " ".join(str(value) for key, value in first_input.items() if "type" in key.lower())
+        found = re.search("|".join(PRECISION_NAMES), described.lower())
+        if found:
+            precisions[layer["Name"]] = PRECISION_NAMES[found[0]]
     return precisions
 
 
 def _pin_precisions(trt: Any, network: Any, config: Any) -> None:
-    """Under weak typing, lets the builder use FP16 and INT8 but not where the graph says FP32."""
-    for flag in (trt.BuilderFlag.FP16, trt.BuilderFlag.INT8, trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS):
-        config.set_flag(flag)
-    for index in range(network.num_layers):
-        layer = network.get_layer(index)
+    """Under weak typing, lets the builder use the precisions that the graph holds, and only where it holds them."""
+    layers = [network.get_layer(index) for index in range(network.num_layers)]
+    config.set_flag(trt.BuilderFlag.PREFER_PRECISION_CONSTRAINTS)
+    if any(layer.num_outputs and layer.get_output(0).dtype == trt.float16 for layer in layers):
+        config.set_flag(trt.BuilderFlag.FP16)
+    # With no Q/DQ to give it ranges, this flag would fail the build.
+    if any(layer.type == trt.LayerType.QUANTIZE for layer in layers):
+        config.set_flag(trt.BuilderFlag.INT8)
+    for layer in layers:
         is_typed = layer.type in (trt.LayerType.CAST, trt.LayerType.QUANTIZE, trt.LayerType.DEQUANTIZE)
         if not is_typed and layer.num_outputs and layer.get_output(0).dtype == trt.float32:
             layer.precision = trt.float32
