@@ -1,95 +1,126 @@
-"""Maps frames deeper than 8 bits onto the 0 to 255 levels that networks train on, keeping their depth."""
+"""Automatic gain control (AGC): maps high-bit-depth frames onto the grey levels that networks train on.
+
+The gain follows the scene's range and noise, and never its brightest pixel. So a target, a glint or a defect that
+comes and goes leaves the rest of the picture as it was, and a background can be subtracted afterwards.
+"""
 
 import cv2
 import numpy as np
 
-DARKEST, KNEE, BRIGHTEST = 15.0, 235.0, 270.0  # levels
-LEAST_SCENE_SPAN, MOST_SCENE_SPAN = 60.0, 220.0  # levels between the scene's dark and bright ends
-LEAST_NOISE, MOST_NOISE = 0.5, 5.0  # levels, as a standard deviation
-SCENE_LEVEL = 110.0
-FULL_SCALES = (1023, 4095, 16383, 65520, 65532, 65535)
-LARGEST_TARGET, GLINT_HALO = 81, 15  # pixels: an area, and a width
-SAMPLES = 4096  # pixels that the statistics look at
+from edge.data.defects import missing_pixels, picture_rows, repaired, telemetry_rows
+from edge.data.gaps import filled
+from edge.data.scene import Scene, measure
+
+# All of these are grey levels.
+KNEE, BRIGHTEST = 235.0, 270.0
+SCENE_MIDDLE, SCENE_SPAN, MOST_SCENE_SPAN = 100.0, 110.0, 160.0
+GAP_ROOM = 20.0  # what all the empty gaps in the scene's range may take together
+LEAST_NOISE, MOST_NOISE = 1.0, 3.0  # standard deviations
+SKYLINE_STEP = 100.0
+
+MOST_LOCAL_GAIN = 16.0  # times the gain that would fit the whole scene
+BACKGROUND_SIDE = 15  # Whatever is narrower than this many pixels keeps its full contrast.
+SKYLINE_MARGIN = 6  # pixels
+TONE_STEPS = 16384
 
 
 def as_eight_bit(frame: np.ndarray) -> np.ndarray | None:
-    """The 8-bit picture that `frame` is merely a wider copy of, if it is one."""
+    """Returns the 8-bit picture that `frame` is merely a wider copy of, if it is one."""
     if frame.dtype == np.uint8:
         return frame
     probe = frame[::16, ::16]
     for unit in (1, 257, 256) if frame.dtype == np.uint16 else (1, 1 / 255):
-        if _on_grid(probe, unit) and _on_grid(frame, unit):
+        if _is_on_grid(probe, unit) and _is_on_grid(frame, unit):
             return np.rint(frame / np.float32(unit)).astype(np.uint8)
     return None
 
 
-def without_gaps(frame: np.ndarray) -> np.ndarray:
-    """NaN and infinite pixels take the mean of their valid neighbours, so that they look like nothing."""
-    if frame.dtype.kind != "f" or (valid := np.isfinite(frame)).all():
-        return frame
-    known = np.where(valid, frame, np.float32(0))
-    weight = cv2.blur(valid.astype(np.float32), (3, 3))
-    typical = np.median(frame[valid]) if valid.any() else np.float32(0)
-    fill = np.where(weight > 0.05, cv2.blur(known, (3, 3)) / np.maximum(weight, 0.05), typical)
-    return np.where(valid, frame, fill)
-
-
-def fixed_window(frame: np.ndarray, low: float, high: float, ignore: np.ndarray | None = None) -> np.ndarray:
-    frame = without_gaps(frame)
-    return eased((frame.astype(np.float32) - np.float32(low)) * np.float32(255 / (high - low)), 255)
+def fixed_window(grey: np.ndarray, low: float, high: float, ignore: np.ndarray | None = None) -> np.ndarray:
+    """Returns float32 grey levels, with `low` at 0 and `high` at 255."""
+    grey = filled(grey, missing_pixels(grey, ignore))
+    return eased(_scaled(grey, low, 255 / (high - low)), 255)
 
 
 def automatic_gain(grey: np.ndarray, ignore: np.ndarray | None = None) -> np.ndarray:
-    """Returns float32 grey levels. Pixels where the bool array `ignore` is set stay out of the statistics."""
-    return found_window(without_gaps(grey))
+    """Returns float32 grey levels. What lies under the bool array `ignore` has no effect on any of them."""
+    missing = missing_pixels(grey, ignore)
+    grey = filled(np.ascontiguousarray(grey), missing)
+    smoothed = cv2.medianBlur(grey, 3)
 
+    rows = picture_rows(len(grey))
+    scene = measure(grey[rows], smoothed[rows], None if missing is None else missing[rows])
+    low, high = float(scene.quantiles[0]), float(scene.quantiles[-1])
+    gain = _gain(scene, grey)
 
-def found_window(frame: np.ndarray) -> np.ndarray:
-    """Shows the brightest pixel unless it is glint, leaves the scene its contrast, and never amplifies mere noise."""
-    stride = max(1, int((frame.size / SAMPLES) ** 0.5))
-    left, right = (frame[::stride, start : frame.shape[1] - 1 + start : stride] for start in (0, 1))
-    low, high = np.percentile(left, (0.5, 97))  # which leaves room for glint on a few percent of the frame
-    noise, step = _noise_and_step(np.abs(left.astype(np.float32) - right).ravel(), frame.dtype.kind == "u")
-    peak = float(frame.max())
-    span = max(high - low, noise) or (peak - low) / 255 or 1.0  # a constant frame may still have a spot on it
-    noise = noise or span / 255
-    most = min(MOST_SCENE_SPAN / span, MOST_NOISE / noise, 1 / step if step else np.inf)
-    least = min(LEAST_SCENE_SPAN / span, LEAST_NOISE / noise, most)
-    room, reach = KNEE - DARKEST, max(peak - low, span)
-    if is_glint := reach * least > 2 * room or (reach * most > room and _is_saturated(frame, peak)):
-        halo = cv2.dilate((frame > low + reach / 2).view(np.uint8), np.ones((GLINT_HALO, GLINT_HALO), np.uint8))
-        reach = max(float(frame[halo == 0].max(initial=frame.min())) - low, span)
-    gain = np.clip(room / reach, least, most)
-    # Networks pass over a faint spot beside a far brighter one, so the rest is lifted to just below the glint.
-    floor = max(DARKEST, min(KNEE - gain * reach, np.inf if is_glint else SCENE_LEVEL - gain * span / 2))
-    return eased((frame.astype(np.float32) - np.float32(low)) * np.float32(gain) + np.float32(floor), KNEE)
+    grey = repaired(grey, smoothed, low, gain)
+    grey = filled(grey, telemetry_rows(grey, low, high, gain))
 
-
-def _is_saturated(frame: np.ndarray, peak: float) -> bool:
-    """At a sensor's full scale, or flat on top over more pixels than a target has."""
-    return peak in FULL_SCALES or int(np.count_nonzero(frame == peak)) > LARGEST_TARGET
-
-
-def _noise_and_step(differences: np.ndarray, is_counts: bool) -> tuple[float, float]:
-    """From neighbours' differences: the noise's standard deviation, and the frame's own finest step.
-
-    A step is never stretched past one level, or a smooth sky would become terraces.
-    """
-    keep, steps = int(0.9 * differences.size), differences[differences > 0]  # the largest are edges
-    deviation = float(np.partition(differences, keep)[:keep].mean()) / 0.93  # that mean, for unit Gaussian noise
-    step = float(steps.min()) if steps.size > differences.size / 50 else float(is_counts)
-    return max(deviation, step / 2), step
+    levels = _scaled(grey, low, gain)
+    quantiles = gain * (scene.quantiles - low)
+    wanted = _fitted(quantiles, gain * scene.packed)
+    if wanted[-1] < quantiles[-1]:
+        levels -= _excess_background(levels, quantiles, wanted)
+    levels += np.float32(SCENE_MIDDLE - wanted[-1] / 2)
+    return eased(levels, KNEE)
 
 
 def eased(levels: np.ndarray, knee: float) -> np.ndarray:
-    """Squeezes what lies above `knee` instead of clipping it, since targets live there."""
+    """Squeezes what lies above `knee` instead of clipping it, since targets live there. It works in place."""
     room = BRIGHTEST - knee
-    if (bright := levels > knee).any():
+    bright = levels > knee
+    if bright.any():
         excess = levels[bright] - knee
         levels[bright] = knee + room * (excess / (excess + room))
     return np.maximum(levels, 0, out=levels)
 
 
-def _on_grid(values: np.ndarray, unit: float) -> bool:
+def _gain(scene: Scene, grey: np.ndarray) -> float:
+    """Returns grey levels for each of the frame's units."""
+    # A constant frame has no range, but may still have a spot on it.
+    span = max(scene.span, scene.noise) or float(np.ptp(grey)) or 1.0
+    gain = SCENE_SPAN / span
+    if scene.noise:
+        # Whatever stands clear of the noise must be seen, while noise itself must not look like targets.
+        visible = min(LEAST_NOISE / scene.quiet_noise, MOST_LOCAL_GAIN * gain)
+        gain = min(max(gain, visible), MOST_NOISE / scene.noise)
+    # Stretching the frame's finest step past one grey level would turn a smooth sky into terraces.
+    return min(gain, 1 / scene.step) if scene.step else gain
+
+
+def _fitted(quantiles: np.ndarray, packed: np.ndarray) -> np.ndarray:
+    """Returns where the scene's quantiles should lie. Empty gaps shrink first, and the scene itself only if it must."""
+    if packed[-1] > MOST_SCENE_SPAN:
+        return packed * (MOST_SCENE_SPAN / packed[-1])
+    gaps, room = quantiles - packed, min(GAP_ROOM, MOST_SCENE_SPAN - packed[-1])
+    return quantiles if gaps[-1] <= room + 1 else packed + gaps * (room / gaps[-1])
+
+
+def _excess_background(levels: np.ndarray, quantiles: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Returns what to subtract so that the background's `quantiles` move to `wanted`, and small things move with it.
+
+    This is the local gain, for a scene too wide for the grey levels, such as a cold sky over hot ground.
+    """
+    steps_per_level = (TONE_STEPS - 1) / quantiles[-1]
+    steps = (levels * np.float32(steps_per_level)).clip(0, TONE_STEPS - 1).astype(np.uint16)
+    # An opening removes small bright things, and unlike a blur leaves no halo along the skyline.
+    background = cv2.morphologyEx(steps, cv2.MORPH_OPEN, np.ones((BACKGROUND_SIDE,) * 2, np.uint8))
+    # It also cuts the tips off that skyline, which would then look like targets.
+    nearby = cv2.dilate(background, np.ones((2 * SKYLINE_MARGIN + 1,) * 2, np.uint8))
+    is_skyline = cv2.subtract(nearby, background) > SKYLINE_STEP * steps_per_level
+    np.copyto(background, cv2.min(steps, nearby), where=is_skyline)
+    excess = np.interp(np.arange(TONE_STEPS), quantiles * steps_per_level, quantiles - wanted)
+    return excess.astype(np.float32).take(background)
+
+
+def _scaled(grey: np.ndarray, low: float, gain: float) -> np.ndarray:
+    levels = np.subtract(grey, np.float32(low), dtype=np.float32)
+    levels *= np.float32(gain)
+    return levels
+
+
+def _is_on_grid(values: np.ndarray, unit: float) -> bool:
+    if not (values.min() >= 0 and values.max() <= 255.001 * unit):
+        return False
     levels = values / np.float32(unit)
-    return bool(levels.min() >= 0 and levels.max() <= 255.001 and np.abs(levels - np.rint(levels)).max() < 1e-3)
+    whole = np.rint(levels)
+    return bool((np.abs(levels - whole) <= 4e-6 * whole).all())  # It is relative, so that tiny values are not zeros.

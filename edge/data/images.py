@@ -1,8 +1,12 @@
-"""Reads still frames and masks. Colour is in OpenCV's order (BGR) throughout."""
+"""Reads still frames and stacks of them. Colour is in OpenCV's order (BGR) throughout."""
 
 import hashlib
-import itertools
+import math
+import struct
+import zlib
+from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
@@ -11,73 +15,72 @@ from natsort import natsorted, ns
 
 from edge.errors import EdgeError
 
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".pgm", ".npy"}
+STACK_SUFFIXES = {".tif", ".tiff", ".npy"}
+IMAGE_SUFFIXES = STACK_SUFFIXES | {".png", ".jpg", ".jpeg", ".bmp", ".pgm"}
 SMALLEST_SIDE, LARGEST_SIDE = 32, 8192
 SIZE_LIMITS = f"Frames must be from {SMALLEST_SIDE}x{SMALLEST_SIDE} to {LARGEST_SIDE}x{LARGEST_SIDE}"
-TIFF_PAGES_AT_ONCE = 16  # seeking to a page takes time, holding them all takes memory
+USUAL_ASPECT = 5 / 4  # of a sensor's width to its height
+# Decoders report a damaged file in all of these ways.
+DECODING_ERRORS = (cv2.error, ValueError, EOFError, LookupError, RuntimeError, SyntaxError, struct.error, zlib.error)
 
 
 def list_files(folder: Path, suffixes: set[str] = IMAGE_SUFFIXES) -> list[Path]:
-    """Every such file below `folder`, in natural order, less hidden ones such as macOS's `._` companions."""
-    found = []
-    for path in folder.iterdir():
-        if path.name.startswith("."):
+    """Returns every such file below `folder` in natural order, less hidden ones such as macOS's `._` companions.
+
+    Links to folders are followed, but no folder is listed twice and no link leads back up.
+    """
+    found, seen, waiting = [], set(folder.resolve().parents), deque([folder])
+    while waiting:
+        current = waiting.popleft()
+        if current.resolve() in seen:
             continue
-        if path.is_dir():
-            found += list_files(path, suffixes)
-        elif path.suffix.lower() in suffixes:
-            found.append(path)
+        seen.add(current.resolve())
+        for path in sorted(current.iterdir()):
+            if path.name.startswith("."):
+                continue
+            if not path.is_dir():
+                found += [path] if path.suffix.lower() in suffixes else []
+            elif not path.is_symlink():
+                waiting.appendleft(path)
+            elif path.resolve() not in current.resolve().parents:
+                waiting.append(path)  # Links come last, so that a folder is listed under its own name.
     return natsorted(found, alg=ns.PATH | ns.IGNORECASE)
 
 
 def read_pages(path: Path) -> Iterator[np.ndarray]:
-    """Each frame in an image file, at its own depth."""
-    try:
-        for page in _decode(path):
-            yield checked_frame(page, str(path))
-    except (cv2.error, ValueError, EOFError) as error:
-        if "validateInputImageSize" in str(error):
-            raise EdgeError(f"{path} is too large. {SIZE_LIMITS}: crop or split it.") from None
-        raise EdgeError(f"{path} is not a readable image. Replace or remove it.") from None
-    except OSError as error:
-        raise EdgeError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    """Yields each frame in an image file, at its own depth and the way up that a viewer shows it."""
+    return (checked_frame(page, str(path)) for page in _decode(path))
 
 
-def read_frame(path: Path) -> np.ndarray:
-    pages = read_pages(path)
-    frame = next(pages)
+def read_frame(path: Path, keep_alpha: bool = False) -> np.ndarray:
+    """Returns the only frame in a file. With `keep_alpha`, a TIFF's or an array's channels and type are kept."""
+    pages = _decode(path)
+    page = next(pages)
+    frame = checked_frame(page, str(path))
     if next(pages, None) is not None:
         raise EdgeError(f"{path} holds several frames. Store labelled frames and masks one to a file.")
-    return frame
+    return page if keep_alpha else frame
 
 
-def read_mask(path: Path, shape: tuple[int, ...]) -> np.ndarray:
-    """True on targets, at the size of the frame it belongs to."""
-    values = read_frame(path)
-    if values.ndim == 3:
-        values = values.max(axis=2)
-    peak = float(values.max())
-    # Up to 127 the values are class numbers, such as 0 and 1; above it they are shades with soft edges.
-    mask = values > (0.5 if peak <= 127 else 127 if peak <= 255 else peak / 2)
-    height, width = shape[:2]
-    if mask.shape == (height, width):
-        return mask
-    if abs(mask.shape[1] / mask.shape[0] * height / width - 1) > 0.02:
-        size = f"{mask.shape[1]}x{mask.shape[0]}"
-        raise EdgeError(f"{path} is {size} but its frame is {width}x{height}. Save it at the frame's size.")
-    return cv2.resize(mask.view(np.uint8), (width, height), interpolation=cv2.INTER_NEAREST_EXACT).view(bool)
+def is_tiff(path: Path) -> bool:
+    """Goes by the content, since published data sets hold PNG files that are named .tiff."""
+    with decoding(path), path.open("rb") as file:
+        return file.read(2) in (b"II", b"MM")
 
 
 def checked_frame(frame: np.ndarray, name: str = "The frame") -> np.ndarray:
-    """`frame` as (height, width) or (height, width, 3), in a type that OpenCV converts."""
+    """Returns `frame` as (height, width) or (height, width, 3), in a type that OpenCV converts."""
     if not isinstance(frame, np.ndarray) or frame.dtype.kind not in "buif":
         raise EdgeError(f"{name} is not an array of numbers. Give a NumPy array of pixel values.")
-    if frame.ndim == 3 and frame.shape[2] <= 4:
+    if frame.ndim == 3 and 1 <= frame.shape[2] <= 4:
         frame = frame[..., :3] if frame.shape[2] >= 3 else frame[..., 0]
     elif frame.ndim != 2:
         raise EdgeError(f"{name} has shape {frame.shape}. Give (height, width) or (height, width, channels).")
     check_size(frame.shape[1], frame.shape[0], name)
-    return frame if frame.dtype in (np.uint8, np.uint16) else frame.astype(np.float32, copy=False)
+    if frame.dtype in (np.uint8, np.uint16, np.float32):
+        return frame
+    with np.errstate(over="ignore"):  # A huge no-data value becomes infinite, which means the same.
+        return frame.astype(np.float32)
 
 
 def check_size(width: int, height: int, name: str) -> None:
@@ -99,25 +102,50 @@ def encode(image: np.ndarray, suffix: str = ".png") -> bytes:
     return cv2.imencode(suffix, image)[1].tobytes()
 
 
+@contextmanager
+def decoding(path: Path) -> Iterator[None]:
+    """Turns a decoder's failure into an error that names the file."""
+    try:
+        yield
+    except (*DECODING_ERRORS, OSError) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise EdgeError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+        if "validateInputImageSize" in str(error):
+            raise EdgeError(f"{path} is too large. {SIZE_LIMITS}: crop or split it.") from None
+        raise EdgeError(f"{path} is not a readable image. Replace or remove it.") from None
+
+
 def _decode(path: Path) -> Iterator[np.ndarray]:
-    suffix = path.suffix.lower()
-    if suffix == ".npy":
-        array = np.load(path, mmap_mode="r", allow_pickle=False)
-        is_stack = array.ndim == 4 or (array.ndim == 3 and array.shape[2] > 4)
-        if not array.size:
-            raise ValueError
-        yield from map(np.asarray, array if is_stack else [array])
-        return
-    content = np.asarray(np.memmap(path, mode="r"))
-    if suffix not in (".tif", ".tiff"):
-        if (image := cv2.imdecode(content, cv2.IMREAD_UNCHANGED)) is None:
-            raise ValueError
-        yield image
-        return
-    for start in itertools.count(0, TIFF_PAGES_AT_ONCE):
-        pages = cv2.imdecodemulti(content, cv2.IMREAD_UNCHANGED, None, (start, start + TIFF_PAGES_AT_ONCE))[1]
-        if not pages and not start:
-            raise ValueError
-        yield from pages
-        if len(pages) < TIFF_PAGES_AT_ONCE:
-            return
+    with decoding(path):
+        if path.suffix.lower() == ".npy":
+            yield from _array_frames(path)
+        elif is_tiff(path):
+            from edge.data.tiff import tiff_pages
+
+            yield from tiff_pages(path, check_size)
+        else:
+            # Unlike IMREAD_UNCHANGED, these flags apply the EXIF orientation.
+            image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+            if image is None:
+                raise ValueError
+            yield image
+
+
+def _array_frames(path: Path) -> Iterator[np.ndarray]:
+    array = np.load(path, mmap_mode="r", allow_pickle=False)
+    if not isinstance(array, np.ndarray) or not array.size:
+        raise ValueError
+    is_grey_stack = array.ndim == 3 and array.shape[2] > 4
+    if is_grey_stack and _may_have_frames_last(*array.shape):
+        raise EdgeError(
+            f"{path} has shape {array.shape}, which looks like (height, width, frames). "
+            "Save it as (frames, height, width, 1)."
+        )
+    yield from map(np.asarray, array if is_grey_stack or array.ndim == 4 else [array])
+
+
+def _may_have_frames_last(first: int, second: int, third: int) -> bool:
+    """Tells whether frames-first gives frames of an odd shape, while frames-last gives a more usual one."""
+    if first < SMALLEST_SIDE or second <= third <= 2 * second:
+        return False
+    return abs(math.log(second / first / USUAL_ASPECT)) < abs(math.log(third / second / USUAL_ASPECT))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edge.data.images import read_mask
+from edge.data.masks import read_region
 from edge.errors import EdgeError
 
 
@@ -29,6 +29,6 @@ class Ignored:
             for left, top, width, height in self._boxes:
                 mask[top : top + height, left : left + width] = True
             for path in self._files:
-                mask |= read_mask(path, shape)
+                mask |= read_region(path, shape)
             self._mask = mask
         return self._mask
