@@ -3,6 +3,8 @@
 import hashlib
 import json
 import platform
+from contextlib import AbstractContextManager
+from importlib import metadata
 from pathlib import Path
 
 from edge.bundle.folder import ENGINES, Bundle, graph_file
@@ -41,19 +43,26 @@ class Engines:
                 write_whole(self._folder / path.name, path.read_bytes())
 
     def verified(self) -> tuple[Precision, Predictor] | None:
-        """The very engine that passed the gate on this machine, if there is one."""
+        """Returns the very engine that passed the gate on this machine, under this release of edge."""
         try:
             record = json.loads(self._record.read_bytes())
             precision, digest = record["precision"], record["engine"]
-            engine = self._stored(precision, digest)
-        except (OSError, ValueError, KeyError):
+            engine = self._stored(precision, digest) if record["edge"] == metadata.version("cfgm-edge") else None
+        except (OSError, ValueError, KeyError, TypeError):
             return None
         self.bundle.check_files(graph_file(precision))
         return None if engine is None else (precision, self._loaded(engine))
 
+    def gating(self) -> AbstractContextManager[object]:
+        """Returns a lock, so that of several threads or processes one gates and the others then find its record."""
+        from filelock import FileLock
+
+        return FileLock(self._folder / "gating.lock")
+
     def record(self, precision: Precision, passed: bool) -> None:
         if passed and not self.runtime.is_simulated:
-            write_whole(self._record, json.dumps({"precision": precision, "engine": self._digests[precision]}))
+            record = {"precision": precision, "engine": self._digests[precision], "edge": metadata.version("cfgm-edge")}
+            write_whole(self._record, json.dumps(record))
         else:
             self._record.unlink(missing_ok=True)
 
@@ -62,7 +71,8 @@ class Engines:
 
     def _stored(self, precision: Precision, digest: str = "*") -> bytes | None:
         for path in self._folder.glob(f"{self._stem(precision)}.{digest}.engine"):
-            if path.stem.endswith(_digest(engine := path.read_bytes())):
+            engine = path.read_bytes()
+            if path.stem.endswith(_digest(engine)):
                 return engine
         return None
 

@@ -1,85 +1,86 @@
 """`edge build` and `edge verify`."""
 
+import functools
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import BadParameter, Context, Exit, Option
+from typer import BadParameter, Context, Exit
 
 from edge.cli import options
+from edge.cli.command import is_typed
+from edge.cli.options import DETECTION, GATE, MODEL, ONNX, OUTPUT, TRAINING, option
 from edge.errors import GateFailed
 from edge.progress import say
 
 if TYPE_CHECKING:
     from edge.gate.report import Report
 
-Strict = Annotated[bool, Option("--strict", help="Exit 3 unless verified with sufficient evidence.")]
+Strict = Annotated[bool, option(GATE, "Exit 3 unless verified with sufficient evidence.", "--strict")]
+FLOORS = ("min_pd", "min_fps", "max_p99_ms", "max_false_alarms")
 
 
 def build(
     context: Context,
     target: options.Target,
-    checkpoint: Annotated[str | None, Option(help="A checkpoint's name or file. [default: cfgmnet-edge]")] = None,
-    reference: Annotated[str | None, Option(help="The checkpoint that this one was pruned from.")] = None,
+    checkpoint: Annotated[str | None, option(MODEL, "A checkpoint's name or file. [default: cfgmnet-edge]")] = None,
+    reference: Annotated[str | None, option(MODEL, "The checkpoint that this one was pruned from.")] = None,
+    precision: Annotated[
+        str, option(MODEL, "With auto, the fastest that passes.", metavar="auto|int8|fp16|fp32")
+    ] = "auto",
+    calibration: Annotated[str, option(MODEL, "A calibration recipe's name or file.")] = "default",
     data: options.Data = None,
+    classes: options.Classes = None,
+    empty: options.Empty = None,
     unlabelled: options.Unlabelled = None,
-    keep: Annotated[float | None, Option(help="Prune first, to this share of the multiply-adds.")] = None,
-    steps: options.Steps = None,
-    minutes: options.Minutes = None,
-    precision: Annotated[str, Option(metavar="auto|int8|fp16|fp32")] = "auto",
     size: options.Size = None,
-    threshold: options.Threshold = None,
     window: options.Window = None,
     polarity: options.Polarity = None,
-    calibration: Annotated[str, Option(help="A calibration recipe's name or file.")] = "default",
-    budget: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Such as quantization.miou=0.3.")] = None,
-    min_pd: Annotated[float | None, Option(help="Fail below this Pd, in percent. [default: 50]")] = None,
-    min_fps: Annotated[float | None, Option(help="Fail below this frame rate on the device.")] = None,
-    max_p99_ms: Annotated[float | None, Option(help="Fail above this latency on the device.")] = None,
-    onnx: Annotated[Path | None, Option(help="Your own segmentation network, in place of a checkpoint.")] = None,
-    mean: Annotated[str | None, Option(help="For --onnx: one value or R,G,B, on the 0 to 1 scale.")] = None,
-    std: Annotated[str | None, Option(help="For --onnx: as --mean.")] = None,
-    fit: Annotated[str | None, Option(metavar="resize|native", help="For --onnx: resize, or pad and tile.")] = None,
-    output: Annotated[str | None, Option(metavar="logits|probabilities", help="For --onnx: what it gives.")] = None,
-    output_name: Annotated[str | None, Option(help="For --onnx: the output to use, if not the first.")] = None,
-    task: Annotated[str | None, Option(metavar="small-target|camouflage", help="For --onnx: its metrics.")] = None,
+    threshold: options.Threshold = None,
+    max_false_alarms: Annotated[
+        str | None, option(DETECTION, "Choose the threshold that keeps to this rate.", metavar="N/min|N/frame")
+    ] = None,
+    min_pd: Annotated[float | None, option(GATE, "Fail below this Pd, in percent. [default: 50]")] = None,
+    min_fps: Annotated[float | None, option(GATE, "Fail below this frame rate on the device.")] = None,
+    max_p99_ms: Annotated[float | None, option(GATE, "Fail above this latency on the device.")] = None,
+    budget: Annotated[list[str] | None, option(GATE, "Such as quantization.miou=0.3.", metavar="KEY=VALUE")] = None,
     strict: Strict = False,
+    keep: Annotated[float | None, option(TRAINING, "Prune first, to this share of the multiply-adds.")] = None,
+    steps: options.Steps = None,
+    minutes: options.Minutes = None,
+    onnx: Annotated[Path | None, option(ONNX, "Your own segmentation network, in place of a checkpoint.")] = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    fit: options.Fit = None,
+    output: options.Output = None,
+    output_name: options.OutputName = None,
+    task: options.Task = None,
+    out: Annotated[Path | None, option(OUTPUT, "The bundle to write. [default: bundles/TARGET]")] = None,
     json: options.Json = False,
-    out: Annotated[Path | None, Option(help="The bundle to write. [default: bundles/TARGET]")] = None,
 ) -> None:
     """Calibrate, quantize and gate a model for a target, going as far as this machine can."""
-    from edge.pipeline.request import BuildRequest
-    from edge.settings import merged, validate
+    from edge import api
 
-    floors = {"min_pd": min_pd, "min_fps": min_fps, "max_p99_ms": max_p99_ms}
-    budgets = merged(context.obj, options.given(floors))
-    for setting in budget or []:
-        budgets = merged(budgets, _nested(setting))
-    statistics = {
-        name: options.numbers(text, ",", f"--{name}", "0.45") for name, text in (("mean", mean), ("std", std))
-    }
-    values = {
-        "target": target,
-        "out": out or Path("bundles") / Path(target).stem,
-        "checkpoint": checkpoint,
-        "onnx": onnx,
-        "reference": reference,
-        "data": data,
-        "unlabelled": unlabelled,
-        "keep": keep,
-        "precision": precision,
-        "threshold": threshold,
-        "calibration": calibration,
-        "budgets": budgets,
-        "preprocessing": options.sensor_settings(window, polarity, size),
-        "training": options.duration(steps, minutes),
-        "foreign": options.given(statistics | {"fit": fit, "output": output, "output_name": output_name, "task": task}),
-    }
-    request = validate(BuildRequest, options.given(values), "The options")
-
-    from edge.pipeline import build as pipeline
-
-    _finish(*pipeline.build(request), strict, json)
+    result = api.build(
+        target,
+        out=out,
+        checkpoint=checkpoint,
+        reference=reference,
+        data=data or (),
+        unlabelled=unlabelled or (),
+        empty=empty or (),
+        classes=options.class_names(classes),
+        precision=precision,  # type: ignore[arg-type]
+        calibration=calibration,
+        keep=keep,
+        threshold=threshold,
+        budgets=_budgets(context),
+        onnx=onnx,
+        **options.duration(steps, minutes),
+        **options.sensor_settings(window, polarity, size),
+        **options.onnx_settings(mean, std, fit, output, output_name, task),
+    )
+    _finish(result.report, result.bundle, strict, json)
 
 
 def verify(bundle: options.Bundle, strict: Strict = False, json: options.Json = False) -> None:
@@ -100,8 +101,9 @@ def _finish(report: "Report", folder: Path, strict: bool, json: bool) -> None:
         say("\n".join([report.verdict, *report.notes, *report.advice]))
     else:
         print_report(report)
-    folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-    tell = say if json else lambda line: print(line, flush=True)
+    if folder.is_relative_to(Path.cwd()):
+        folder = folder.relative_to(Path.cwd())
+    tell = say if json else functools.partial(print, flush=True)
     tell(f"Report: {folder / 'report.html'}")
     if report.status == "simulated":
         tell(f"To finish, run `edge deploy {shlex.quote(str(folder))} HOST`, or copy it and run `edge verify` there.")
@@ -111,6 +113,23 @@ def _finish(report: "Report", folder: Path, strict: bool, json: bool) -> None:
         raise GateFailed(
             f"--strict wants verified with sufficient evidence, not {report.status} with {report.evidence}."
         )
+
+
+def _budgets(context: Context) -> dict[str, Any]:
+    """Merges the budgets key by key: edge.toml's [budgets], then its options, then the command line's."""
+    from edge.settings import merged
+
+    values = context.params
+    typed = {name for name in values if is_typed(context, name)}
+    stored = {name: values[name] for name in FLOORS if name not in typed}
+    layers = [
+        options.given(stored),
+        *map(_nested, (context.default_map or {}).get("budget", [])),
+        {"max_false_alarms": None} if "threshold" in typed else {},
+        {name: values[name] for name in FLOORS if name in typed},
+        *map(_nested, values["budget"] if "budget" in typed else []),
+    ]
+    return functools.reduce(merged, layers, context.obj)
 
 
 def _nested(setting: str) -> dict[str, Any]:

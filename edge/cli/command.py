@@ -22,10 +22,14 @@ class Command(TyperCommand):
 
     def invoke(self, ctx: Any) -> Any:
         """Drops each value from edge.toml that cannot go with an option on the command line."""
-        sources = {name: ctx.get_parameter_source(name).name for name in ctx.params}
-        typed = [name for name, source in sources.items() if source == "COMMANDLINE"]
+        typed = [name for name in ctx.params if is_typed(ctx, name)]
         overruled = {rival for name in typed for rival in rivals_of(self.name or "", name)}
         for parameter in self.params:
-            if parameter.name in overruled and sources[parameter.name] == "DEFAULT_MAP":
+            if parameter.name in overruled and parameter.name not in typed:
                 ctx.params[parameter.name] = parameter.default
         return super().invoke(ctx)
+
+
+def is_typed(context: Any, parameter: str) -> bool:
+    """Whether the value came from the command line, and not from edge.toml or a default."""
+    return context.get_parameter_source(parameter).name == "COMMANDLINE"

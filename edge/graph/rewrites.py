@@ -6,17 +6,43 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from edge.graph.edit import bias, constant, only_reader, operand, set_constant, tidied, weights
+from edge.graph.edit import add_node, bias, constant, only_reader, operand, set_constant, tidied, weights
+from edge.targets import Target
+
+PLAIN_NORM = "/plain_norm/"  # This is in the name of each node of a layer norm that is written out.
 
 
-def rewritten(model: ir.Model, channel_multiple: int) -> ir.Model:
+def rewritten(model: ir.Model, target: Target) -> ir.Model:
     model = model.clone()
     for node in list(model.graph):
         if node.op_type == "DepthToSpace":
             _shuffle_whole_pixels(node)
         elif node.op_type == "Relu":
-            _merge_heads(node.outputs[0], channel_multiple)
+            _merge_heads(node.outputs[0], target.channel_multiple)
+        elif node.op_type == "LayerNormalization" and target.tensorrt_rules:
+            _write_out_layer_norm(node)
     return tidied(model)
+
+
+def _write_out_layer_norm(norm: ir.Node) -> None:
+    """The parser of some TensorRT 10 releases sets this operator's precision, which strong typing refuses."""
+    graph, source = norm.graph, operand(norm, 0)
+    if graph is None or source.shape is None or any(extra.uses() for extra in norm.outputs[1:]):
+        return
+
+    def step(op_type: str, name: str, *inputs: object) -> ir.Value:
+        return add_node(graph, op_type, f"{norm.name}{PLAIN_NORM}{name}", inputs)
+
+    rank = len(source.shape)
+    axes = list(range(norm.attributes.get_int("axis", -1) % rank, rank))
+    epsilon = np.float32(norm.attributes.get_float("epsilon", 1e-5))
+    centred = step("Sub", "centred", source, step("ReduceMean", "mean", source, axes))
+    variance = step("ReduceMean", "variance", step("Mul", "squares", centred, centred), axes)
+    deviation = step("Sqrt", "deviation", step("Add", "guarded", variance, epsilon))
+    result = step("Mul", "scaled", step("Div", "normalized", centred, deviation), operand(norm, 1))
+    if len(norm.inputs) > 2 and norm.inputs[2] is not None:
+        result = step("Add", "shifted", result, norm.inputs[2])
+    norm.outputs[0].replace_all_uses_with(result)
 
 
 def _shuffle_whole_pixels(shuffle: ir.Node) -> None:

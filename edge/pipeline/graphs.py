@@ -1,86 +1,129 @@
-"""The quantization stage of a build."""
+"""The calibration and quantization stages of a build, and their cache."""
 
+import io
 import json
-from collections.abc import Callable
-from functools import cache
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
-from edge.bundle.validation import Validation
+import numpy as np
+
+from edge.bundle.manifest import CalibrationTile
+from edge.bundle.views import CALIBRATION_VIEWS
 from edge.data.preprocess import Preprocessing
 from edge.data.samples import Sample, identify
-from edge.files import write_whole
-from edge.gate.trial import run_trial
-from edge.metrics.budgets import Budgets
-from edge.metrics.tasks import TASKS
-from edge.pipeline.cache import cache_path, code_digest, remembered
+from edge.errors import EdgeError
+from edge.graph.metadata import describe_input
+from edge.pipeline.cache import cached, cached_json
 from edge.pipeline.models import Model
 from edge.progress import say
-from edge.quantize.calibration import CalibrationRecipe, CalibrationSet, choose_calibration
-from edge.quantize.quantizer import Graph, Quantizer
-from edge.runtime.backend import Runtime
-from edge.runtime.predictor import Predictor
-from edge.settings import changed
+from edge.quantize.calibration import Choice, Run, choose_tiles, cut_tiles, shortlist
+from edge.quantize.quantizer import Graph, float_graph, int8_plan, prepared
+from edge.quantize.recipe import CalibrationRecipe
+from edge.quantize.search import search
 from edge.targets import Precision, Target
 
-TUNE_MARGIN = 0.5  # a graph that only just holds on the tune frames fails on the test frames half of the time
-RANKING_TILES = {"small-target": 8, "camouflage": 2}  # one large object tells as much as several points
-QUANTIZING_CODE = tuple(
-    f"{package}/*.py" for package in ("networks", "graph", "quantize", "pipeline", "metrics", "data", "runtime")
-)
+VIEWS = {view.name: view for view in CALIBRATION_VIEWS}
+RANKING_TILES = {"small-target": 12, "camouflage": 2}  # One large object tells as much as several points.
 
 
-def calibration_set(pool: list[Sample], preprocessing: Preprocessing, count: int) -> CalibrationSet:
-    def choose() -> list[tuple[int, int, str]]:
-        places = {sample: place for place, sample in enumerate(pool)}
-        chosen = choose_calibration(pool, preprocessing, count)
-        return [(places[sample], tile, reason) for sample, tile, reason in chosen.choices]
+@dataclass(frozen=True)
+class Calibration:
+    shortlisted: list[Run]
+    choices: list[Choice]
+    preprocessing: Preprocessing
 
-    inputs = identify(pool), preprocessing.model_dump(), count, code_digest(*QUANTIZING_CODE)
-    choices = [(pool[place], tile, reason) for place, tile, reason in remembered("calibration", inputs, choose)]
-    return CalibrationSet(choices, preprocessing)
+    @classmethod
+    def choose(cls, samples: Sequence[Sample], preprocessing: Preprocessing, count: int) -> "Calibration":
+        shortlisted = shortlist(samples)
+        dependencies = [identify(run) for run in shortlisted], preprocessing.model_dump(), count
+        rows = cached_json("calibration", dependencies, lambda: choose_tiles(shortlisted, preprocessing, count, VIEWS))
+        return cls(shortlisted, [Choice(*row) for row in rows], preprocessing)
+
+    def tiles(self) -> np.ndarray:
+        return cut_tiles(self.shortlisted, self.choices, self.preprocessing, VIEWS)
+
+    def listed(self) -> tuple[CalibrationTile, ...]:
+        samples = [self.shortlisted[choice.run][-1] for choice in self.choices]
+        return tuple(
+            CalibrationTile(name=sample.name, pixels=sample.identity().pixels, tile=choice.tile, reason=choice.reason)
+            for sample, choice in zip(samples, self.choices, strict=True)
+        )
+
+    def identity(self) -> Any:
+        return [(identify(self.shortlisted[run]), tile, reason) for run, tile, reason in self.choices]
 
 
-def graph_maker(
+@dataclass(frozen=True)
+class Tuning:
+    """This is how the search for fallback layers judges a graph."""
+
+    samples: Sequence[Sample]
+    passes: Callable[[bytes], bool]
+    identity: Any  # This is whatever else decides the answer, such as the runtime and the budgets.
+
+
+def make_graphs(
     model: Model,
     target: Target,
-    runtime: Runtime,
+    precisions: Sequence[Precision],
     recipe: CalibrationRecipe,
-    calibration: CalibrationSet,
-    tune: list[Sample],
-    validation: Validation,
-    budgets: Budgets,
-) -> Callable[[Precision], Graph]:
-    """Makes the model's graph in a precision, or takes it from the cache."""
+    calibration: Calibration,
+    tuning: Tuning,
+) -> dict[Precision, Graph]:
+    """Returns the model's graphs in the order of `precisions`, from the cache if nothing has changed."""
+    settings = [part.model_dump() for part in (model.preprocessing, target, recipe)]
+    frames = calibration.identity(), identify(tuning.samples)
+    dependencies = model.digest, model.threshold, precisions, settings, frames, tuning.identity
 
-    with_margin = changed(budgets, {"quantization": {"miou": budgets.quantization.miou * TUNE_MARGIN}})
+    def compute() -> bytes:
+        return _packed(_quantized(model, target, precisions, recipe, calibration, tuning))
 
-    def holds(graph: bytes) -> bool:
-        backend = runtime.load(runtime.compile(graph))
-        cases = validation.cases("tune", "Scoring INT8 on tune frames")
-        try:
-            trial = run_trial(TASKS[model.task], Predictor(backend, model.preprocessing, model.threshold), cases)
-        finally:
-            backend.close()
-        return trial.holds_quantization(with_margin)
+    graphs = _unpacked(cached("graphs", dependencies, compute, on_reuse="Reusing the graphs of an earlier build."))
+    if "int8" in graphs and "int8" not in graphs["int8"].multiply_adds:  # It would be INT8 in name only.
+        if len(graphs) == 1:
+            raise EdgeError(f"No layer of {model.name} suits INT8 on this target. Leave --precision out.")
+        say("No layer suits INT8 on this target.")
+        del graphs["int8"]
+    return graphs
 
-    @cache
-    def quantizer() -> Quantizer:
-        return Quantizer(model.graph(), target, calibration, recipe, model.threshold)
 
-    settings = [part.model_dump() for part in (model.preprocessing, target, recipe, budgets.quantization)]
-    tiles = [(sample.identity().pixels, tile) for sample, tile, _ in calibration.choices]
-    inputs = model.digest, model.threshold, settings, tiles, identify(tune), runtime.name, runtime.device
+def _quantized(
+    model: Model,
+    target: Target,
+    precisions: Sequence[Precision],
+    recipe: CalibrationRecipe,
+    calibration: Calibration,
+    tuning: Tuning,
+) -> dict[Precision, Graph]:
+    def tune_tiles() -> np.ndarray:
+        return Calibration.choose(tuning.samples, model.preprocessing, RANKING_TILES[model.task]).tiles()
 
-    def make(precision: Precision) -> Graph:
-        path = cache_path("graphs", precision, inputs, code_digest(*QUANTIZING_CODE), suffix=".onnx")
-        if (notes := path.with_suffix(".json")).exists() and path.exists():
-            say(f"Reusing the {precision.upper()} graph.")
-            return Graph(path.read_bytes(), **json.loads(notes.read_bytes()))
+    exported = model.graph()
+    describe_input(exported, model.preprocessing, model.threshold)
+    source = prepared(exported, target, calibration.tiles(), recipe.adding(model.float_layers, model.fp32_layers))
+    graphs = {}
+    for precision in precisions:
         say(f"Making the {precision.upper()} graph.")
-        graph = quantizer().graph(
-            precision, holds, lambda: choose_calibration(tune, model.preprocessing, RANKING_TILES[model.task])
-        )
-        write_whole(path, graph.onnx)
-        write_whole(notes, json.dumps({name: value for name, value in vars(graph).items() if name != "onnx"}))
-        return graph
+        if precision == "int8":
+            graphs[precision] = search(int8_plan(source), tuning.passes, tune_tiles)
+        else:
+            graphs[precision] = float_graph(source, precision)
+    return graphs
 
-    return make
+
+def _packed(graphs: dict[Precision, Graph]) -> bytes:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        notes = {precision: asdict(graph) for precision, graph in graphs.items()}
+        for precision, fields in notes.items():
+            archive.writestr(precision, fields.pop("onnx"))
+        archive.writestr("notes", json.dumps(notes))
+    return content.getvalue()
+
+
+def _unpacked(content: bytes) -> dict[Precision, Graph]:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        notes = json.loads(archive.read("notes"))
+        return {precision: Graph(archive.read(precision), **fields) for precision, fields in notes.items()}

@@ -1,9 +1,12 @@
-"""A user's own ONNX segmentation network."""
+"""A user's own ONNX segmentation network, as a model."""
 
 import hashlib
 import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,150 +14,152 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from edge.bundle.manifest import ModelFacts
+from edge.data.demo import demo_scene
 from edge.data.preprocess import Preprocessing
 from edge.errors import EdgeError
 from edge.files import content_key
-from edge.graph.edit import add_constant, add_node, serialized, tidied
-from edge.graph.export import INPUT_NAME, OPSET, OUTPUT_NAME, simplified
+from edge.graph.cost import multiply_adds_by_precision
+from edge.graph.edit import serialized, tidied
 from edge.graph.lint import NEWEST_OPSET
-from edge.metrics.task import TaskName
-from edge.pipeline.models import Model
-from edge.quantize.half import FLOAT
+from edge.graph.metadata import described_input
+from edge.graph.onnx_input import InputForm, adapt_input, input_form
+from edge.graph.onnx_output import chosen_output, end_in_probability, output_kind, undo_argmax
+from edge.graph.probe import Probe
+from edge.graph.simplify import OPSET, simplified, without_vanishing_weights
+from edge.pipeline.models import Mode, Model
+from edge.pipeline.request import OnnxOptions
 from edge.runtime.backend import Backend
-from edge.runtime.onnx_runtime import OnnxRuntimeBackend, cpu_session
-from edge.settings import Settings, validate
+from edge.runtime.onnx_runtime import OnnxRuntimeBackend, cpu_session, runtime_version
+from edge.runtime.processor import processor_name
+from edge.settings import validate
 
 OLDEST_OPSET = 11
-NEWEST_IR_VERSION = 10  # that every supported runtime reads
+NEWEST_IR_VERSION = 10  # Every supported runtime reads this one.
+DEFAULT_SIDE, SIZE_MULTIPLE = 256, 32  # These apply to a model that takes any size.
+QUANTIZED_OPERATORS = {"DequantizeLinear", "DynamicQuantizeLinear", "ConvInteger", "MatMulInteger", "QLinearConv"}
 
 
-class ForeignOptions(Settings):
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[float, ...] = (1.0,)
-    fit: Literal["resize", "native"] = "resize"
-    output: Literal["logits", "probabilities"] | None = None  # probabilities, if unset and it ends in a sigmoid
-    output_name: str | None = None
-    task: TaskName = "small-target"
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OnnxModel(Model):
+    proto: onnx.ModelProto
+    form: InputForm
+    options: OnnxOptions
 
-
-class ForeignModel(Model):
-    def __init__(self, path: Path, options: ForeignOptions) -> None:
-        self._path, self._options, self._proto = path, options, _read(path)
-        self.name, self.task, self.threshold = path.with_suffix(".onnx").name, options.task, 0.5
-        self.digest = content_key(hashlib.sha256(self._proto.SerializeToString()).hexdigest(), options.model_dump())
-        graph = ir.from_proto(self._proto).graph
-        inputs = [value for value in graph.inputs if not value.is_initializer()]
-        shape = (
-            [side if isinstance(side, int) and side > 0 else None for side in inputs[0].shape or ()] if inputs else []
+    @classmethod
+    def load(cls, path: Path, settings: Mapping[str, Any]) -> "OnnxModel":
+        options, proto = validate(OnnxOptions, dict(settings), "The options"), _read(path)
+        form = input_form(ir.from_proto(proto), path)
+        own = described_input(proto)  # A graph that edge wrote says how to feed it.
+        stated = {"mean", "std", "fit"} & options.model_fields_set
+        return cls(
+            proto=proto,
+            form=form,
+            options=options,
+            name=path.with_suffix(".onnx").name,
+            digest=content_key(hashlib.sha256(proto.SerializeToString()).hexdigest(), options.model_dump()),
+            task=options.task,
+            threshold=own.threshold if own else 0.5,
+            preprocessing=own.preprocessing if own and not stated else _preprocessing(form, options, path),
+            size_multiple=None if form.height and form.width else SIZE_MULTIPLE,
         )
-        if len(inputs) != 1 or len(shape) != 4 or shape[0] not in (1, None) or shape[1] not in (1, 3):
-            found = ", ".join(f"{value.name} {value.shape}" for value in inputs)
-            raise EdgeError(f"{path} takes {found}. Export it with one input of (1, 1 or 3, height, width).")
-        if inputs[0].dtype != FLOAT:
-            raise EdgeError(f"{path} takes {inputs[0].dtype}. Export it in FP32; edge does the quantizing.")
-        if any(node.op_type == "DequantizeLinear" for node in graph):
-            raise EdgeError(f"{path} is quantized already. Give the FP32 model.")
-        _, channels, height, width = shape
-        self.size_multiple = None if height and width else 32
-        statistics = {
-            name: values * (channels or 1) if len(values) == 1 else values
-            for name, values in (("mean", options.mean), ("std", options.std))
-        }
-        if any(len(values) != channels for values in statistics.values()):
-            raise EdgeError(f"{path} takes {channels} channel(s). Give --mean and --std one value, or one for each.")
-        settings: dict[str, Any] = {**statistics, "fit": options.fit, "size": (width or 256, height or 256)}
-        self.preprocessing = validate(Preprocessing, settings, "The options")
 
     def graph(self) -> ir.Model:
-        proto = self._proto
-        try:
-            if _opset(proto) < OPSET:
-                proto = onnx.version_converter.convert_version(proto, OPSET)
-        except RuntimeError as error:
-            raise EdgeError(f"{self._path} cannot be raised to opset {OPSET}: {error}. Export it again.") from None
-        model = simplified(self._adapted(proto))
-        if _opset(proto) > NEWEST_OPSET and all(map(_fits_tensorrts_opset, model.graph.all_nodes())):
-            model.opset_imports[""] = NEWEST_OPSET  # later ones mostly add types; the gate checks the result
-        return model
-
-    def backend(self) -> Backend:
-        model = self._adapted(self._proto)
-        try:
-            backend = OnnxRuntimeBackend(cpu_session(serialized(model)))
-            output = backend.infer()
-        except Exception as error:  # ONNX Runtime's errors share no base class
-            size = "{}x{}".format(*self.preprocessing.size)
-            raise EdgeError(f"{self._path} does not run at {size}: {str(error)[:300]}. Check --size.") from None
-        if self._options.output == "probabilities" and not 0 <= output.min() <= output.max() <= 1.001:
-            raise EdgeError(f"{self._path} gives values outside 0 to 1. Use --output logits.")
-        return backend
-
-    def facts(self) -> ModelFacts:
-        return ModelFacts(name=self.name, parameters=sum(math.prod(t.dims) for t in self._proto.graph.initializer))
-
-    def _adapted(self, proto: onnx.ModelProto) -> ir.Model:
-        """With a static input, and one output that is a probability map of the input's size."""
-        model = ir.from_proto(proto)
-        model.ir_version, graph = NEWEST_IR_VERSION, model.graph
-        graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
-        graph.inputs[0].name, graph.inputs[0].shape = INPUT_NAME, ir.Shape((1, *self.preprocessing.shape))
-        for index, node in enumerate(graph):
-            node.name = node.name or f"{node.op_type}_{index}"
-            for value in node.outputs:
-                value.shape = None  # it may hold for another size
-        named = {value.name: value for value in graph.outputs}
-        if (wanted := self._options.output_name) and wanted not in named:
-            raise EdgeError(f"{self._path} has no output {wanted}. Use one of: {', '.join(map(str, named))}.")
-        result = named[wanted] if wanted else graph.outputs[0]
-        graph.outputs[:] = [result]
-        result.name = "edge/result"
-        graph.outputs[:] = [self._as_probability(graph, result, simplified(tidied(model.clone())).graph.outputs[0])]
-        graph.outputs[0].name, graph.outputs[0].shape = OUTPUT_NAME, ir.Shape((1, 1, *self.preprocessing.shape[1:]))
+        model = simplified(self._adapted.clone())
+        if model.opset_imports[""] > NEWEST_OPSET and all(map(_fits_tensorrts_opset, model.graph.all_nodes())):
+            model.opset_imports[""] = NEWEST_OPSET  # Later ones mostly add types, and the gate checks the result.
         return tidied(model)
 
-    def _as_probability(self, graph: ir.Graph, value: ir.Value, inferred: ir.Value) -> ir.Value:
-        def then(op_type: str, *constants: Any, **attributes: Any) -> ir.Value:
-            extra = [add_constant(graph, f"edge/{op_type}", np.asarray(array)) for array in constants]
-            return add_node(graph, op_type, f"edge/{op_type}", [value, *extra], FLOAT, **attributes)
+    def backend(self) -> Backend:
+        return OnnxRuntimeBackend(cpu_session(serialized(self._adapted)))
 
-        shape = [side for side in inferred.shape or () if isinstance(side, int)]
-        if (
-            len(shape) < 2
-            or len(shape) != len(inferred.shape or ())
-            or math.prod(shape[:-2]) > 2
-            or min(shape[-2:]) < 8
-        ):
-            size = "{}x{}".format(*self.preprocessing.size)
-            raise EdgeError(
-                f"{self._path} gives {inferred.shape} at {size}, not a map of one or two classes. Check --size."
-            )
-        last, classes = inferred.producer(), math.prod(shape[:-2])
-        ends_squashed = last is not None and last.op_type in ("Sigmoid", "Softmax")
-        if self._options.output == "logits" and ends_squashed:
-            raise EdgeError(f"{self._path} ends in a sigmoid or softmax already. Use --output probabilities.")
-        is_logits = self._options.output != "probabilities" and not ends_squashed
-        value = then("Reshape", [1, classes, *shape[-2:]])
-        if classes == 2:  # background, then target
-            value = then("Conv", np.array([-1 if is_logits else 0, 1], np.float32).reshape(1, 2, 1, 1))
-        if tuple(shape[-2:]) != (size_wanted := self.preprocessing.shape[1:]):
-            value = then(
-                "Resize", np.zeros(0, np.float32), np.zeros(0, np.float32), [1, 1, *size_wanted], mode="linear"
-            )
-        return then("Sigmoid") if is_logits else value
+    def modes(self) -> Iterator[Mode]:
+        yield Mode("FP32", self.backend(), runtime_version(), processor_name())
+
+    def facts(self) -> ModelFacts:
+        return ModelFacts(
+            name=self.name,
+            parameters=sum(math.prod(tensor.dims) for tensor in self.proto.graph.initializer),
+            multiply_adds=sum(multiply_adds_by_precision(self.graph()).values()),
+        )
+
+    @cached_property
+    def _adapted(self) -> ir.Model:
+        """This is the user's graph with our input and output."""
+        model = ir.from_proto(self.proto)
+        model.ir_version, graph = NEWEST_IR_VERSION, model.graph
+        adapt_input(model, self.form, self.preprocessing.shape)
+        undo_argmax(graph)
+        outputs = {value.name or "": value for value in graph.outputs}
+        samples = dict(zip(outputs, self._sample_outputs(tidied(model)), strict=True))
+        chosen = chosen_output(samples, self.options.output_name, self.name)
+        kind = output_kind(graph, samples[chosen], self.options.output, self.name)
+        end_in_probability(graph, outputs[chosen], samples[chosen], kind, self.preprocessing.shape[1:])
+        return tidied(without_vanishing_weights(model))
+
+    def _sample_outputs(self, model: ir.Model) -> list[np.ndarray]:
+        """Returns, for each output, what it gives for a scene with targets and for one of noise."""
+        width, height = self.preprocessing.size
+        noise = np.random.default_rng(0).integers(0, 256, (height, width), np.uint8)
+        inputs = [self.preprocessing.planes(frame)[None] for frame in (demo_scene(1, width, height)[0], noise)]
+        try:
+            probe = Probe(model)
+            return [np.stack(values) for values in zip(*map(probe, inputs), strict=True)]
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            fix = "Check --size" if self.form.batch in (1, None) else "Export it with a batch size of 1"
+            raise EdgeError(f"{self.name} does not run at {width}x{height}: {str(error)[:300]}. {fix}.") from None
+
+
+def _preprocessing(form: InputForm, options: OnnxOptions, path: Path) -> Preprocessing:
+    mean, std = _statistics(form, options, path)
+    if not {len(mean), len(std)} <= {1, form.channels}:
+        raise EdgeError(f"{path} takes {form.channels} channel(s). Give --mean and --std one value, or one for each.")
+    settings = {
+        "mean": np.broadcast_to(mean, form.channels).tolist(),
+        "std": np.broadcast_to(std, form.channels).tolist(),
+        "fit": options.fit,
+        "size": (form.width or DEFAULT_SIDE, form.height or DEFAULT_SIDE),
+    }
+    return validate(Preprocessing, settings, "The options")
+
+
+def _statistics(form: InputForm, options: OnnxOptions, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the mean and the standard deviation on the 0 to 1 scale. Users may give them from 0 to 255."""
+    mean, std = np.array(options.mean), np.array(options.std)
+    if form.is_bytes and (mean.any() or (std != 1).any()):
+        raise EdgeError(f"{path} takes uint8 pixels and scales them itself. Leave --mean and --std out.")
+    if not form.is_bytes and max(mean.max(), std.max()) <= 1:
+        return mean, std
+    if 0 < mean.max() <= 1 or std.min() < 1:
+        raise EdgeError("--mean and --std are on different scales. Give both from 0 to 1, or both from 0 to 255.")
+    return mean / 255, std / 255
 
 
 def _read(path: Path) -> onnx.ModelProto:
+    """Reads the file, at our opset or a later one."""
+    if not path.is_file():
+        raise EdgeError(f"{path} is not a file. Give the path of an ONNX model.")
     try:
         proto = onnx.load(path, format="protobuf")
     except (DecodeError, onnx.checker.ValidationError) as error:
         raise EdgeError(f"{path} is truncated or not an ONNX model ({error}). Export it again.") from None
-    if _opset(proto) < OLDEST_OPSET:
-        raise EdgeError(f"{path} has opset {_opset(proto)}. Export it with {OLDEST_OPSET} or later.")
+    opset = max((entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+    if opset < OLDEST_OPSET:
+        raise EdgeError(f"{path} has opset {opset}. Export it with {OLDEST_OPSET} or later.")
+    _check_operators(proto, path)
+    try:
+        return onnx.version_converter.convert_version(proto, OPSET) if opset < OPSET else proto
+    except RuntimeError as error:
+        raise EdgeError(f"{path} cannot be raised to opset {OPSET}: {error}. Export it again.") from None
+
+
+def _check_operators(proto: onnx.ModelProto, path: Path) -> None:
+    if any(node.op_type in QUANTIZED_OPERATORS for node in proto.graph.node):
+        raise EdgeError(f"{path} is quantized already. Give the FP32 model.")
     unknown = {(node.domain, node.op_type) for node in proto.graph.node if not onnx.defs.has(node.op_type, node.domain)}
-    if unknown := unknown - {(function.domain, function.name) for function in proto.functions}:
+    unknown -= {(function.domain, function.name) for function in proto.functions}
+    if unknown:
         names = ", ".join(sorted(f"{domain}::{operator}" for domain, operator in unknown))
         raise EdgeError(f"{path} uses {names}, which no target runs. Export it with standard operators.")
-    return proto
 
 
 def _fits_tensorrts_opset(node: ir.Node) -> bool:
@@ -162,7 +167,3 @@ def _fits_tensorrts_opset(node: ir.Node) -> bool:
         return False
     schema = onnx.defs.get_schema(node.op_type, NEWEST_OPSET)
     return not schema.deprecated and set(node.attributes) <= set(schema.attributes)
-
-
-def _opset(proto: onnx.ModelProto) -> int:
-    return max((entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")), default=0)

@@ -1,15 +1,47 @@
-"""What a user asks of `edge build`."""
+"""What a user asks of `edge build`, and what comes back."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from edge.data.preprocess import Polarity
+from edge.gate.report import Report
 from edge.metrics.budgets import Budgets
+from edge.metrics.task import TaskName
 from edge.settings import Settings
 from edge.targets import Precision
 
 DEFAULT_CHECKPOINT = "cfgmnet-edge"
+
+
+class Changes(Settings):
+    """Options that replace a model's own settings, but only where the user gave them."""
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+
+class SensorOptions(Changes):
+    size: tuple[PositiveInt, PositiveInt] | None = None
+    window: tuple[float, float] | None = None
+    polarity: Polarity | None = None
+
+
+class OnnxOptions(Changes):
+    mean: tuple[float, ...] = Field(default=(0.0,), min_length=1)
+    std: tuple[PositiveFloat, ...] = Field(default=(1.0,), min_length=1)
+    fit: Literal["resize", "native"] = "resize"
+    output: Literal["logits", "probabilities"] | None = None  # If unset, the model's values decide.
+    output_name: str | None = None
+    task: TaskName = "small-target"
+
+
+class Duration(Changes):
+    """How long to fine-tune after pruning."""
+
+    steps: PositiveInt | None = None
+    minutes: PositiveFloat | None = None
 
 
 class BuildRequest(Settings):
@@ -20,12 +52,28 @@ class BuildRequest(Settings):
     reference: str | None = None
     data: tuple[Path, ...] = ()
     unlabelled: tuple[Path, ...] = ()
+    empty: tuple[Path, ...] = ()
+    classes: tuple[str, ...] = ()
     keep: float | None = Field(default=None, gt=0, le=1)
-    precision: Literal["auto"] | Precision = "auto"
-    threshold: float | None = None
+    precision: Literal["auto", Precision] = "auto"
+    threshold: float | None = Field(default=None, gt=0, lt=1)
     calibration: str = "default"
     budgets: Budgets = Budgets()
-    # Changes to the model's preprocessing, to its fine-tuning after pruning, and how to read an ONNX file.
-    preprocessing: dict[str, Any] = Field(default_factory=dict)
-    training: dict[str, Any] = Field(default_factory=dict)
-    foreign: dict[str, Any] = Field(default_factory=dict)
+    sensor: SensorOptions = SensorOptions()
+    duration: Duration = Duration()
+    onnx_options: OnnxOptions = OnnxOptions()
+
+    @model_validator(mode="after")
+    def _has_no_rival_options(self) -> "BuildRequest":
+        if self.onnx and (self.checkpoint or self.keep):
+            raise ValueError("--onnx goes with neither --checkpoint nor --keep")
+        if self.threshold and self.budgets.max_false_alarms:
+            raise ValueError("--max-false-alarms chooses the threshold, so leave --threshold out")
+        if self.duration.steps and self.duration.minutes:
+            raise ValueError("give --steps or --minutes, not both")
+        return self
+
+
+class BuildResult(NamedTuple):
+    report: Report
+    bundle: Path  # This is the folder that was asked for or, if the gate failed, its `.failed` twin.

@@ -1,65 +1,102 @@
-"""Loads, sizes and prunes the FP32 models that a build compares."""
+"""The stages of a build that come before quantization: loading, checking and pruning the FP32 models."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from edge.data.samples import identify
 from edge.errors import EdgeError
-from edge.pipeline.cache import cache_path, code_digest
+from edge.graph import lint
+from edge.graph.edit import serialized
+from edge.pipeline.cache import cache_path, cached_json
 from edge.pipeline.frames import Frames
-from edge.pipeline.models import CheckpointModel, Model
-from edge.pipeline.onnx_model import ForeignModel, ForeignOptions
+from edge.pipeline.loading import Size, load_checkpoint, load_onnx, sized
+from edge.pipeline.models import Model
 from edge.pipeline.request import DEFAULT_CHECKPOINT, BuildRequest
 from edge.progress import say
-from edge.prune.distil import prune_and_distil, recipe_keeping
-from edge.settings import changed, validate
+from edge.quantize.recipe import CalibrationRecipe
+from edge.runtime.backend import Runtime
+from edge.settings import changed
 from edge.targets import Target
 
-LARGEST_DEFAULT_AREA = 1920 * 1088  # of an engine's input
-TILE_FOR_LARGE_FRAMES = 640, 512
+
+@dataclass(frozen=True)
+class Models:
+    """The model to build, and the one that it was pruned from, if there is one."""
+
+    built: Model
+    parent: Model | None = None
+
+    @property
+    def by_stage(self) -> dict[Literal["reference", "pruned"], Model]:
+        return {"reference": self.parent, "pruned": self.built} if self.parent else {"reference": self.built}
+
+    @property
+    def trained_on(self) -> frozenset[str]:
+        return frozenset().union(*(model.trained_on for model in self.by_stage.values()))
 
 
-def load_models(request: BuildRequest) -> tuple[Model, Model | None]:
-    """The model to build, and the reference if that is another one."""
-    model: Model
-    if request.onnx is None:
-        if request.foreign:
-            raise EdgeError(
-                f"--{next(iter(request.foreign)).replace('_', '-')} describes an --onnx model. Leave it out."
-            )
-        model = CheckpointModel(request.checkpoint or DEFAULT_CHECKPOINT)
-    elif request.checkpoint or request.keep:
-        raise EdgeError("--onnx goes with neither --checkpoint nor --keep. Leave one out.")
+def load_models(request: BuildRequest) -> Models:
+    if request.onnx:
+        model = load_onnx(request.onnx, request.onnx_options.given())
     else:
-        model = ForeignModel(request.onnx, validate(ForeignOptions, request.foreign, "The options"))
-    reference = CheckpointModel(request.reference) if request.reference else None
-    if reference and reference.task != model.task:
-        raise EdgeError(f"{reference.name} is for another task than {model.name}. Give its own parent as --reference.")
-    return model, None if reference and reference.digest == model.digest else reference
+        model = load_checkpoint(request.checkpoint or DEFAULT_CHECKPOINT, request.onnx_options.given())
+    parent = load_checkpoint(request.reference) if request.reference else None
+    if parent is None or parent.digest == model.digest:
+        return Models(model)
+    if parent.task != model.task:
+        raise EdgeError(f"{parent.name} is for another task than {model.name}. Give its own parent as --reference.")
+    return Models(model, parent)
 
 
-def set_input(model: Model, changes: dict[str, object], frame_size: tuple[int, int] | None) -> None:
-    """Applies the sensor's options, and sizes the input to the frames unless told otherwise."""
-    own_size, is_native = model.preprocessing.size, model.preprocessing.fit == "native"
-    if "size" not in changes and frame_size and is_native and model.size_multiple:
-        is_large = frame_size[0] * frame_size[1] > LARGEST_DEFAULT_AREA
-        changes = changes | {"size": TILE_FOR_LARGE_FRAMES if is_large else frame_size}
-    model.preprocessing = model.preprocessing.adapted(changes, model.size_multiple or 1)
-    if model.size_multiple is None and model.preprocessing.size != own_size:
-        raise EdgeError("{} takes {}x{} only. Leave --size out.".format(model.name, *own_size))
+def sized_models(models: Models, request: BuildRequest, frame_size: Size | None) -> Models:
+    sensor = request.sensor.given()
+    return Models(sized(models.built, sensor, frame_size), models.parent and sized(models.parent, sensor, frame_size))
 
 
-def pruned_model(model: Model, request: BuildRequest, target: Target, frames: Frames) -> Model:
-    assert isinstance(model, CheckpointModel) and request.keep
-    parent, data = model.checkpoint, frames.labelled
-    sensor = {name: value for name, value in request.preprocessing.items() if name != "size"}
-    parent.recipe = changed(parent.recipe, {"preprocessing": sensor})
-    taught_on = data.train + data.tune + frames.unlabelled.train + frames.unlabelled.tune
-    code = code_digest("networks/*.py", "training/*.py", "prune/*.py")
-    settings = request.keep, target.channel_multiple, request.training, parent.recipe.model_dump()
-    path = cache_path("pruned", model.digest, settings, identify(taught_on), code, suffix=".safetensors")
-    if path.exists():
+def with_threshold(models: Models, threshold: float | None) -> Models:
+    return replace(models, built=replace(models.built, threshold=threshold)) if threshold else models
+
+
+def check_graph(model: Model, target: Target, runtime: Runtime, recipe: CalibrationRecipe) -> None:
+    """Refuses, before any long step, operators that the target cannot run and layer names that match nothing."""
+
+    def check() -> None:
+        graph = model.graph()
+        recipe.check_names(graph, model.name)
+        if not target.tensorrt_rules:
+            runtime.compile(serialized(graph))
+        elif operators := lint.unsupported_operators(graph):
+            raise EdgeError(f"TensorRT cannot run {', '.join(operators)} in {model.name}. Export it without them.")
+
+    settings = [part.model_dump() for part in (model.preprocessing, target, recipe)]
+    cached_json("checked", [model.digest, settings, runtime.name], check)
+
+
+def pruned_models(models: Models, request: BuildRequest, target: Target, frames: Frames) -> Models:
+    """The model that was to be built becomes the reference, unless it has a parent of its own."""
+    if request.keep is None or request.keep == 1:
+        return models
+    from edge.pipeline.checkpoint_model import CheckpointModel
+    from edge.prune.distil import prune_and_distil, recipe_keeping
+    from edge.training.checkpoint import Checkpoint
+
+    model, data, unlabelled = models.built, frames.labelled, frames.unlabelled
+    assert isinstance(model, CheckpointModel)
+    sensor = {name: value for name, value in request.sensor.given().items() if name != "size"}
+    teacher = replace(model.checkpoint, recipe=changed(model.checkpoint.recipe, {"preprocessing": sensor}))
+    duration = request.duration.model_dump() if request.duration.given() else {}
+    settings = request.keep, target.channel_multiple, duration, teacher.recipe.model_dump()
+    roles = [identify(samples) for samples in (data.train, data.tune, data.test, unlabelled.train, unlabelled.tune)]
+    path = cache_path("pruned", model.digest, settings, roles, suffix=".safetensors")
+
+    checkpoint = None
+    with suppress(EdgeError):  # The file is missing, or was cut short.
+        checkpoint = Checkpoint.load(path)
         say("Reusing the pruned checkpoint.")
-    else:
-        recipe = recipe_keeping(parent, request.keep, target.channel_multiple)
-        prune_and_distil(parent, recipe, request.training, data, frames.unlabelled, path)
-    child = CheckpointModel(path)
-    child.name, child.preprocessing = f"{model.name}, pruned to {request.keep:g}", model.preprocessing
-    return child
+    if checkpoint is None:
+        recipe = recipe_keeping(teacher, request.keep, target.channel_multiple)
+        prune_and_distil(teacher, recipe, duration, data, unlabelled, path)
+        checkpoint = Checkpoint.load(path)
+    pruned = CheckpointModel.of(checkpoint, f"{model.name}, pruned to {request.keep:g}")
+    return Models(replace(pruned, preprocessing=model.preprocessing), models.parent or model)

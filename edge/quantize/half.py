@@ -6,13 +6,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from edge.graph.edit import add_constant, add_node, constant, serialized, tidied
-from edge.runtime.onnx_runtime import cpu_session
+from edge.graph.edit import FLOAT, HALF, add_constant, add_node, constant, is_named, tidied
+from edge.graph.probe import peaks_over
+from edge.graph.rewrites import PLAIN_NORM
 
-FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
 LARGEST_HALF, SMALLEST_HALF = 65504.0, 2.0**-14
-HEADROOM = 8  # for frames brighter than any in the calibration set
-# Norms and their parts, long sums, and operators whose attributes fix their type.
+HEADROOM = 8  # This allows for frames brighter than any in the calibration set.
+# These are norms and their parts, long sums, and operators whose attributes fix their type.
 ALWAYS_FP32 = {
     *("LayerNormalization", "InstanceNormalization", "GroupNormalization", "BatchNormalization"),
     *("ReduceMean", "ReduceSum", "ReduceL2", "Pow", "Sqrt", "Reciprocal", "Exp", "Log", "Softplus"),
@@ -25,22 +25,32 @@ ONLY_MOVES = {
 }
 
 
-def fp32_nodes(model: ir.Model, frames: Iterable[np.ndarray], names: tuple[str, ...]) -> dict[str, str]:
-    """The nodes that must not become FP16, each with the reason."""
-    peaks, reasons = _peaks(model, frames), {}
+def fp32_nodes(model: ir.Model, tiles: Iterable[np.ndarray], names: tuple[str, ...]) -> dict[str, str]:
+    """Returns the nodes that must not become FP16, each with the reason."""
+    computed = [value for node in model.graph if node.op_type not in ONLY_MOVES for value in _floats(node.outputs)]
+    peaks = peaks_over(model, [*model.graph.inputs, *computed], tiles)
+    reasons = {}
     for node in model.graph:
-        name, values = node.name or "", [v for v in (*node.inputs, *node.outputs) if v is not None and v.dtype == FLOAT]
-        arrays = [np.abs(array) for value in values if (array := constant(value)) is not None and array.size]
-        peak = np.max([0.0, *(peaks.get(value.name, 0.0) for value in values), *(array.max() for array in arrays)])
-        if any(part in name for part in names):
-            reasons[name] = "named in the calibration recipe"
+        values = _floats([*node.inputs, *node.outputs])
+        constants = [np.abs(array) for array in map(constant, values) if array is not None and array.size]
+        peak = np.max([0.0, *(peaks.get(value, 0.0) for value in values), *(array.max() for array in constants)])
+        has_tiny_constant = any(array.size == 1 and 0 < array.item() < SMALLEST_HALF for array in constants)
+        if is_named(node, names):
+            reason = "the network or the calibration recipe keeps it in FP32"
         elif not peak <= LARGEST_HALF / HEADROOM:
-            reasons[name] = f"reaches {peak:.3g}, too near FP16's limit"
-        elif node.op_type in ALWAYS_FP32 or any(a.size == 1 and 0 < a.item() < SMALLEST_HALF for a in arrays):
-            reasons[name] = "needs FP32's precision"
-        if name in reasons and node.op_type in ONLY_MOVES:
-            peaks |= dict.fromkeys((output.name for output in node.outputs), peak)
+            reason = f"reaches {peak:.3g}, too near FP16's limit"
+        elif node.op_type in ALWAYS_FP32 or has_tiny_constant or is_named(node, [PLAIN_NORM]):
+            reason = "needs FP32's precision"
+        else:
+            continue
+        reasons[node.name or ""] = reason
+        if node.op_type in ONLY_MOVES:
+            peaks |= dict.fromkeys(node.outputs, peak)
     return reasons
+
+
+def _floats(values: Iterable[ir.Value | None]) -> list[ir.Value]:
+    return [value for value in values if value is not None and value.dtype == FLOAT]
 
 
 def to_half(model: ir.Model, keep_fp32: Iterable[str]) -> ir.Model:
@@ -54,11 +64,10 @@ def to_half(model: ir.Model, keep_fp32: Iterable[str]) -> ir.Model:
             return value
         if (value, dtype) not in converted:
             name, array = f"{value.name}/{dtype.short_name()}", constant(value)
-            converted[value, dtype] = (
-                add_node(graph, "Cast", name, [value], dtype, to=dtype)
-                if array is None
-                else add_constant(graph, name, array.astype(dtype.numpy()))
-            )
+            if array is None:
+                converted[value, dtype] = add_node(graph, "Cast", name, [value], dtype, to=dtype)
+            else:
+                converted[value, dtype] = add_constant(graph, name, array.astype(dtype.numpy()))
         return converted[value, dtype]
 
     for node in list(graph):
@@ -78,23 +87,7 @@ def to_half(model: ir.Model, keep_fp32: Iterable[str]) -> ir.Model:
     return tidied(model)
 
 
-def add_peak(graph: ir.Graph, value: ir.Value) -> ir.Value:
-    magnitude = add_node(graph, "Abs", f"{value.name}/magnitude", [value], FLOAT)
-    return add_node(graph, "ReduceMax", f"{value.name}/peak", [magnitude], FLOAT, keepdims=0)
-
-
 def _takes_half(node: ir.Node, index: int, opset: int) -> bool:
     schema = onnx.defs.get_schema(node.op_type, opset)
     is_region = node.op_type == "Resize" and index == 1
     return not is_region and "tensor(float16)" in schema.inputs[min(index, len(schema.inputs) - 1)].types
-
-
-def _peaks(model: ir.Model, frames: Iterable[np.ndarray]) -> dict[str | None, float]:
-    """The largest magnitude that each computed tensor reaches."""
-    graph = (probe := model.clone()).graph
-    values = [v for node in graph if node.op_type not in ONLY_MOVES for v in node.outputs if v.dtype == FLOAT]
-    values += list(graph.inputs)
-    graph.outputs.extend([add_peak(graph, value) for value in values])
-    session = cpu_session(serialized(tidied(probe)))
-    peaks = np.max([session.run(None, {graph.inputs[0].name: frame})[1:] for frame in frames], axis=0)
-    return {value.name: float(peak) for value, peak in zip(values, peaks, strict=True)}

@@ -3,53 +3,51 @@
 Rounding each weight alone unbalances filters that subtract the background.
 """
 
-import itertools
-from collections.abc import Iterable
+from collections.abc import Collection
 
 import numpy as np
 import onnx_ir as ir
 from numpy.lib.stride_tricks import sliding_window_view
 
-from edge.graph.edit import operand, serialized, weights
-from edge.runtime.onnx_runtime import cpu_session
+from edge.graph.edit import operand, weights
+from edge.graph.probe import Probe
 
-MOST_TAPS = 1200  # in a filter; larger ones average their errors out, and cost the cube of this
-PATCHES = 96  # from each tile: as many where the input is strongest, and again at random
+MOST_TAPS = 1200  # Larger filters average their errors out, and cost the cube of their size.
+PATCHES = 96  # Each tile gives this many where the input is strongest, and as many again at random.
 TILES_AT_ONCE = 16
 DAMPING = 0.003
 
 
-def input_moments(model: ir.Model, layers: set[str], frames: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
-    """The second moments of the patches that each small, plain convolution reads."""
-    graph = (probe := model.clone()).graph
-    convs = [node for node in graph if node.name in layers and _is_suited(node)]
+def input_moments(model: ir.Model, layers: Collection[str], tiles: np.ndarray) -> dict[str, np.ndarray]:
+    """Returns the second moments of the patches that each small, plain convolution reads."""
+    convs = [node for node in model.graph if node.name in layers and _is_suited(node)]
     if not convs:
         return {}
-    graph.outputs[:] = sources = list(dict.fromkeys(operand(conv, 0) for conv in convs))
-    session, random = cpu_session(serialized(probe)), np.random.default_rng(0)
-    moments = {conv.name or "": np.zeros((weights(conv)[0].size,) * 2) for conv in convs}
+    sources = list(dict.fromkeys(operand(conv, 0) for conv in convs))
+    probe, random = Probe(model, sources), np.random.default_rng(0)
+    moments = {conv: np.zeros((weights(conv)[0].size,) * 2) for conv in convs}
+    for start in range(0, len(tiles), TILES_AT_ONCE):
+        patches: dict[ir.Node, list[np.ndarray]] = {conv: [] for conv in convs}
+        for tile in tiles[start : start + TILES_AT_ONCE]:
+            features = dict(zip(sources, probe(tile), strict=True))
+            for conv in convs:
+                patches[conv].append(_patches(features[operand(conv, 0)], weights(conv).shape[2:], random))
+        for conv in convs:
+            rows = np.concatenate(patches[conv], dtype=float)
+            moments[conv] += rows.T @ rows
+    return {conv.name or "": total for conv, total in moments.items()}
 
-    def patches_of(frame: np.ndarray) -> list[np.ndarray]:
-        inputs = dict(zip(sources, session.run(None, {graph.inputs[0].name: frame}), strict=True))
-        return [_patches(inputs[operand(conv, 0)][0], weights(conv).shape[2:], random) for conv in convs]
 
-    patches = map(patches_of, frames)
-    while batch := list(itertools.islice(patches, TILES_AT_ONCE)):
-        for total, found in zip(moments.values(), zip(*batch, strict=True), strict=True):
-            total += (rows := np.concatenate(found, dtype=float)).T @ rows
-    return moments
-
-
-def rounded(levels: np.ndarray, moments: np.ndarray, limit: int) -> np.ndarray:
-    """`levels` is (filters, taps), in steps. Each tap's rounding error is made up for by the taps still to come."""
+def rounded(steps: np.ndarray, moments: np.ndarray, limit: int) -> np.ndarray:
+    """`steps` is (filters, taps), in quantization steps. The taps still to come make up for each tap's error."""
     order = np.argsort(-np.diag(moments))
-    moments, levels = moments[np.ix_(order, order)], levels[:, order].astype(float)
+    moments, steps = moments[np.ix_(order, order)], steps[:, order].astype(float)
     moments += (DAMPING * np.diag(moments).mean() or 1.0) * np.eye(len(order))
     spread = np.linalg.cholesky(np.linalg.inv(moments)).T
     for tap in range(len(order)):
-        error = levels[:, tap] - np.rint(levels[:, tap]).clip(-limit, limit)
-        levels[:, tap:] -= np.outer(error, spread[tap, tap:] / spread[tap, tap])
-    return np.rint(levels[:, np.argsort(order)])
+        error = steps[:, tap] - np.rint(steps[:, tap]).clip(-limit, limit)
+        steps[:, tap:] -= np.outer(error, spread[tap, tap:] / spread[tap, tap])
+    return np.rint(steps[:, np.argsort(order)])
 
 
 def _is_suited(node: ir.Node) -> bool:
@@ -59,9 +57,11 @@ def _is_suited(node: ir.Node) -> bool:
 
 
 def _patches(features: np.ndarray, kernel: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
-    padded = np.pad(features, [(0, 0), *((side // 2, (side - 1) // 2) for side in kernel)])
-    strength = np.einsum("chw,chw->hw", features, features).ravel()
+    """`features` is (batch, channels, height, width). A sparse network's batch holds its chosen cells."""
+    strength = np.einsum("nchw,nchw->nhw", features, features)
     count = min(PATCHES, strength.size)
-    places = np.concatenate([np.argpartition(strength, -count)[-count:], random.integers(strength.size, size=count)])
-    rows, columns = np.divmod(places, features.shape[2])
-    return sliding_window_view(padded, kernel, axis=(1, 2))[:, rows, columns].swapaxes(0, 1).reshape(len(places), -1)
+    strongest = np.argpartition(strength.ravel(), -count)[-count:]
+    places = np.concatenate([strongest, random.integers(strength.size, size=count)])
+    members, rows, columns = np.unravel_index(places, strength.shape)
+    padded = np.pad(features, [(0, 0), (0, 0), *((side // 2, (side - 1) // 2) for side in kernel)])
+    return sliding_window_view(padded, kernel, axis=(2, 3))[members, :, rows, columns].reshape(len(places), -1)

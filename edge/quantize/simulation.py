@@ -3,15 +3,15 @@
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
-from edge.graph.edit import add_node, serialized, tidied
-from edge.quantize.half import FLOAT, HALF, LARGEST_HALF, ONLY_MOVES, add_peak
+from edge.graph.edit import FLOAT, HALF, add_node, parsed, serialized, tidied
+from edge.graph.probe import add_peak
+from edge.quantize.half import LARGEST_HALF, ONLY_MOVES
 from edge.runtime.backend import Backend, Runtime
 from edge.runtime.onnx_runtime import OnnxRuntimeBackend, cpu_session, processor_name, runtime_version
 
-SAFE_PEAK = LARGEST_HALF / 2  # a real kernel's partial sums can pass the final value
+SAFE_PEAK = LARGEST_HALF / 2  # A real kernel's partial sums can pass the final value.
 
 
 class Simulation(Runtime):
@@ -22,7 +22,7 @@ class Simulation(Runtime):
 
     def compile(self, graph: bytes, cache: Path | None = None) -> bytes:
         """ONNX Runtime would compute FP16 in FP32 and hide its faults, so each rounding is spelled out."""
-        model = ir.from_proto(onnx.load_from_string(graph))
+        model = parsed(graph)
         body, peaks = model.graph, []
         for value in body.initializers.values():
             if value.dtype == HALF and value.const_value is not None:
