@@ -10,13 +10,17 @@ import onnx.parser
 import pytest
 
 from edge import Detector
+from edge.data.demo import demo_scene
+from edge.data.preprocess import Preprocessing
 from edge.device.bench import benchmark
 from edge.device.board import Board
 from edge.device.doctor import examine
 from edge.device.power import PowerMeter
 from edge.errors import EdgeError
 from edge.runtime import cuda, timing
+from edge.runtime.backend import Backend
 from edge.runtime.onnx_runtime import OnnxRuntime
+from edge.runtime.predictor import Predictor
 from edge.targets import Target
 
 RELEASE = "etc/nv_tegra_release"
@@ -111,10 +115,32 @@ def test_a_soak_reports_its_last_minute(monkeypatch):
     assert (result.p50_ms, result.fps, result.runs) == pytest.approx((250, 4, 240), rel=0.01)
 
 
-def test_bench_times_bundles_and_checkpoints(edge, built_bundle):
-    for model, runtime in (([built_bundle], "OpenVINO"), (["cfgmnet-edge", "--size", "96x96"], "PyTorch")):
+def test_a_model_with_history_is_timed_as_a_still_and_as_a_turning_camera(monkeypatch):
+    class Blind(Backend):
+        input = np.zeros((1, 3, 96, 96), np.float32)
+
+        def infer(self):
+            seen.append(self.input[0, 2].copy())  # where the background is known
+            return np.zeros((1, 1, 96, 96), np.float32)
+
+    def twenty_calls(call, _seconds):
+        for _ in range(20):
+            call()
+        known.append(seen[-1])
+        return timing.Timing(p50_ms=1, p99_ms=1, fps=1, runs=20)
+
+    seen, known = [], []
+    monkeypatch.setattr(timing, "time_calls", twenty_calls)
+    predictor = Predictor(Blind(), Preprocessing(size=(96, 96), history=True), 0.5)
+    assert timing.measure_speed(predictor, [demo_scene(seed, 96, 96)[0] for seed in (1, 2)], 1, False).worst_case
+    forward, turning, still = known
+    assert not forward.any() and still.min() == 1 and turning.min() < 0.5 < turning.mean()
+
+
+def test_bench_times_bundles_and_checkpoints(edge, toy_bundle):
+    for model, runtime in (([toy_bundle], "OpenVINO"), (["cfgmnet-edge", "--size", "48x48"], "PyTorch")):
         result = edge("bench", *model, "--duration", 0.1, "--json").json
-        assert result["runtime"].startswith(runtime) and result["frame_size"] == [96, 96]
+        assert result["runtime"].startswith(runtime) and result["frame_size"] == [48, 48]
         assert 0 < result["forward"]["p50_ms"] <= result["forward"]["p99_ms"] and result["peak_memory_mb"] > 50
 
 

@@ -34,7 +34,10 @@ class Board:
 
     def watts(self) -> float | None:
         rails = self._rails()
-        return next((sum(rails[name] for name in names) for names in TOTAL_RAILS if set(names) <= set(rails)), None)
+        for names in TOTAL_RAILS:
+            if all(name in rails for name in names):
+                return sum(rails[name] for name in names)
+        return None
 
     def celsius(self) -> float | None:
         """The hottest zone. One that is switched off cannot be read, or reads -256."""
@@ -42,10 +45,13 @@ class Board:
         return max((zone / 1000 for zone in zones if zone is not None and zone > -100_000), default=None)
 
     def power_mode(self) -> str | None:
+        """Its name, or its number if it has none."""
         mode = re.search(r"pmode:0*(\d+)", _read(self.root / "var/lib/nvpmodel/status") or "")
+        if not mode:
+            return None
         modes = _read(self.root / "etc/nvpmodel.conf") or ""
-        name = mode and re.search(rf"^< *POWER_MODEL ID={mode[1]} NAME=([^\s>]+)", modes, re.MULTILINE)
-        return name[1] if name else mode and mode[1]
+        name = re.search(rf"^< *POWER_MODEL ID={mode[1]} NAME=([^\s>]+)", modes, re.MULTILINE)
+        return name[1] if name else mode[1]
 
     def thermal_throttles(self) -> set[str]:
         """The clocks that heat is holding down now."""
@@ -59,7 +65,8 @@ class Board:
     def _rails(self) -> dict[str, float]:
         rails = {}
         for chip in self.root.glob("sys/bus/i2c/devices/*/hwmon/hwmon*"):
-            if _read(chip / "name") == "ina238" and (microwatts := _number(chip / "power1_input")) is not None:
+            microwatts = _number(chip / "power1_input")
+            if _read(chip / "name") == "ina238" and microwatts is not None:
                 rails[_read(chip / "label") or "VIN"] = microwatts / 1e6
                 continue
             for label in chip.glob("in*_label"):

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from importlib.util import find_spec
+from typing import NamedTuple
 
 from edge.device.board import Board
 from edge.progress import say
@@ -24,10 +25,17 @@ class Power(Settings):
     throttling: list[str]
 
 
+class Reading(NamedTuple):
+    seconds: float
+    watts: float | None
+    celsius: float | None
+
+
 class PowerMeter:
     def __init__(self, board: Board) -> None:
-        self._board, self._stop, self._resources = board, threading.Event(), ExitStack()
-        self._samples: deque[tuple[float, float | None, float | None]] = deque(maxlen=SAMPLES_KEPT)
+        self._board = board
+        self._stop, self._resources = threading.Event(), ExitStack()
+        self._samples: deque[Reading] = deque(maxlen=SAMPLES_KEPT)
         self._throttling: set[str] = set()
 
     def __enter__(self) -> "PowerMeter":
@@ -44,21 +52,21 @@ class PowerMeter:
 
     def summary(self, seconds: float, fps: float) -> Power:
         """Over the last `seconds`, in which the engine ran at `fps`. Throttling at any time is named."""
-        recent = [sample for sample in self._samples if sample[0] >= self._samples[-1][0] - seconds]
-        readings = [watts for _, watts, _ in recent if watts is not None]
+        recent = [sample for sample in self._samples if sample.seconds >= self._samples[-1].seconds - seconds]
+        readings = [sample.watts for sample in recent if sample.watts is not None]
         watts = statistics.fmean(readings) if readings else None
         overcurrent = {"over-current"} if self._board.overcurrent_events() > self._events else set()
         return Power(
             watts=watts,
             millijoules_per_frame=watts and 1000 * watts / fps,
-            celsius=max((celsius for _, _, celsius in recent if celsius is not None), default=None),
+            celsius=max((sample.celsius for sample in recent if sample.celsius is not None), default=None),
             power_mode=self._board.power_mode(),
             throttling=sorted(self._throttling | overcurrent),
         )
 
     def _sample(self, watts: Callable[[], float | None]) -> None:
         while True:
-            self._samples.append((time.monotonic(), watts(), self._board.celsius()))
+            self._samples.append(Reading(time.monotonic(), watts(), self._board.celsius()))
             self._throttling |= self._board.thermal_throttles()
             if self._stop.wait(SECONDS_BETWEEN_SAMPLES):
                 return

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-WHOLE_FRAME_MARK = 1e9  # as an input's first value, makes a screened graph take its slowest path
+WHOLE_FRAME_MARK = 1e9  # as an input's first value, makes a format 2 screened graph take its slowest path
 
 
 class Backend(ABC):

@@ -16,6 +16,8 @@ from edge.settings import Settings
 LEAST_RUNS = 5
 WARM_UP_SECONDS = 0.5  # at most; a GPU's clocks rise under load
 REPORTED_SECONDS = 60.0  # of a soak; by then the board is as hot as it gets
+CLIP_FRAMES = 30  # each timing frame stands for this many frames of a camera, after which the scene changes
+PAN_PIXELS = 2
 
 
 class Timing(Settings):
@@ -28,13 +30,16 @@ class Timing(Settings):
 class Speed(Settings):
     forward: Timing  # one engine-sized input, with the copies to and from a GPU
     end_to_end: Timing  # from an array to detections
-    worst_case: Timing | None  # the same on a screened engine's slowest path
+    worst_case: Timing | None  # the same from a turning camera, or on a screened engine's slowest path
     frame_size: tuple[int, int]
 
     @property
     def timings(self) -> dict[str, Timing]:
-        named = {"Forward pass": self.forward, "{}x{} frame to detections".format(*self.frame_size): self.end_to_end}
-        return named | ({"The same in a crowded scene": self.worst_case} if self.worst_case else {})
+        width, height = self.frame_size
+        named = {"Forward pass": self.forward, f"{width}x{height} frame to detections": self.end_to_end}
+        if self.worst_case:
+            named["The same in the slowest case"] = self.worst_case
+        return named
 
 
 class _WholeFrames(Backend):
@@ -60,7 +65,8 @@ def time_calls(call: Callable[[], object], seconds: float) -> Timing:
         while ended - first < seconds or len(runs) < LEAST_RUNS:
             started = time.perf_counter()
             call()
-            runs.append((started, (ended := time.perf_counter()) - started))
+            ended = time.perf_counter()
+            runs.append((started, ended - started))
             while runs[0][0] < ended - REPORTED_SECONDS and len(runs) > LEAST_RUNS:
                 runs.popleft()
             update((ended - first) / seconds, "")
@@ -71,25 +77,38 @@ def time_calls(call: Callable[[], object], seconds: float) -> Timing:
 
 def race(calls: Sequence[Callable[[], object]], seconds: float) -> list[float]:
     """Each call's median in ms. They take turns, so that a busy spell on the machine slows all alike."""
-    rounds, deadline = list[list[float]](), time.perf_counter() + seconds
+    rounds: list[list[float]] = []
+    deadline = time.perf_counter() + seconds
     while time.perf_counter() < deadline or len(rounds) <= LEAST_RUNS:
         rounds.append([timeit.timeit(call, number=1) for call in calls])
     return (1000 * np.median(rounds[1:], axis=0)).tolist()  # the first round warms up
 
 
 def time_frames(predictor: Predictor, frames: Sequence[np.ndarray], seconds: float) -> Timing:
-    cycle = itertools.cycle(frames)
-    return time_calls(lambda: predictor.result(predictor.probability(next(cycle))), seconds)
+    """Times the frames as one camera's, with the history that a stream keeps."""
+    history, cycle = predictor.preprocessing.new_history(), itertools.cycle(frames)
+    return time_calls(lambda: predictor(next(cycle), history=history), seconds)
 
 
 def measure_speed(predictor: Predictor, frames: Sequence[np.ndarray], seconds: float, is_screened: bool) -> Speed:
-    """The frames run last, for `seconds`, so that a soak ends on them."""
+    """The usual case runs last, for `seconds`, so that a soak ends on it."""
+    briefly = min(seconds / 2, 5)
     predictor.probability(frames[0])  # leaves real pixels in the input
-    forward = time_calls(predictor.backend.infer, briefly := min(seconds / 2, 5))
-    slowest = Predictor(_WholeFrames(predictor.backend), predictor.preprocessing, predictor.threshold)
-    return Speed(
-        forward=forward,
-        worst_case=time_frames(slowest, frames, briefly) if is_screened else None,
-        end_to_end=time_frames(predictor, frames, seconds),
-        frame_size=(frames[0].shape[1], frames[0].shape[0]),
-    )
+    forward = time_calls(predictor.backend.infer, briefly)
+    worst_case = None
+    if is_screened:
+        slowest = Predictor(_WholeFrames(predictor.backend), predictor.preprocessing, predictor.threshold)
+        worst_case = time_frames(slowest, frames, briefly)
+    elif predictor.preprocessing.history:
+        worst_case = time_frames(predictor, _clips(frames, PAN_PIXELS), briefly)
+    end_to_end = time_frames(predictor, _clips(frames) if predictor.preprocessing.history else frames, seconds)
+    height, width = frames[0].shape[:2]
+    return Speed(forward=forward, end_to_end=end_to_end, worst_case=worst_case, frame_size=(width, height))
+
+
+def _clips(frames: Sequence[np.ndarray], pan_pixels: int = 0) -> list[np.ndarray]:
+    """Makes each frame a short clip, from a camera that turns back and forth by `pan_pixels`."""
+    clips = []
+    for frame in frames:
+        clips += [frame, np.roll(frame, pan_pixels, axis=1)] * (CLIP_FRAMES // 2)
+    return clips
