@@ -1,157 +1,156 @@
-"""Finds the frames, masks and lists of a labelled data set, as its publisher or its user laid it out."""
+"""Loads labelled data sets, as their publishers, labelling tools or users laid them out."""
 
 import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
-from edge.data.clips import open_clip
-from edge.data.formats.table import read_table
-from edge.data.images import IMAGE_SUFFIXES, list_files
-from edge.data.labels import Annotation
+from edge.data.clips import as_clip, is_video
+from edge.data.label_files import LabelFiles, Labelled
+from edge.data.labels import Annotation, Mark
+from edge.data.layout import Entry, Layout, role_of
+from edge.data.lists import Roles, listed_roles
 from edge.data.roles import TEST_SHARE, TUNE_SHARE, hold_out
 from edge.data.samples import Sample, Splits
-from edge.data.video import VIDEO_SUFFIXES
 from edge.errors import EdgeError
-from edge.files import file_digest
-from edge.settings import read_text
+from edge.files import content_key
+from edge.progress import say
 
-IMAGE_FOLDERS = ("images", "irstd1k_img", "imgs", "image")
-MASK_FOLDERS = ("masks", "irstd1k_label", "gt", "gt_object", "labels", "mask")
-LIST_FOLDERS = ("idx_427", "img_idx")  # SIRST's and BasicIRSTD's; otherwise the lists lie at the top
-LIST_NAME = re.compile(r"(trainval|train|val|test)(?:id|idation)?(?:[_-].*)?\.txt", re.IGNORECASE)
-MASK_SUFFIX = re.compile(r"[_.-](pixels0|mask|gt|label|seg)$")
+DONT_CARE = re.compile(r"do[\W_]?n[o\W_]?t[\W_]?care|ignored?([\W_]?regions?)?", re.IGNORECASE)
+NO_TARGET = Annotation(is_mask=True)
 
 
 def load_datasets(roots: Sequence[Path], classes: Sequence[str] = (), empty: Sequence[Path] = ()) -> Splits:
-    distinct = {root.resolve(): root for root in roots}
-    return sum([*map(load_dataset, distinct.values()), *map(_load_empty, empty)], Splits())
-
-
-def _load_empty(root: Path) -> Splits:
-    def samples(role: str) -> list[Sample]:
-        nothing = Annotation(is_mask=True)
-        return [Sample(f"{root.name}/{role}/{p.name}", p, annotation=nothing) for p in list_files(root / role)]
-
-    tune, train = hold_out(samples("train"), [TUNE_SHARE])
-    return Splits(train, tune, samples("test"))
-
-
-def _load_videos(root: Path) -> list[Sample]:
-    samples = []
-    for path in list_files(root, VIDEO_SUFFIXES):
-        clip = replace(open_clip(path), labels_digest=file_digest(path.with_suffix(".csv")))
-        marks: list[list] = [[] for _ in range(clip.count)]
-        for index, mark in read_table(path.with_suffix(".csv")):
-            marks[index].append(mark)
-        name, scene = path.relative_to(root.parent.parent).as_posix(), path.parent.name
-        for index, found in enumerate(marks):
-            samples.append(Sample(f"{name}#{index}", path, None, name, index, clip, Annotation(tuple(found)), scene))
-    return samples
+    """`classes` names the labelled classes that are targets, or all if it is empty. `empty` folders hold no target."""
+    roots, empty = _distinct(roots), _distinct(empty)
+    sets = [_Dataset(root, "--data", without=[*roots, *empty]) for root in roots]
+    _check_classes(classes, sets)
+    sets += [_Dataset(root, "--empty", without=empty) for root in empty]
+    names = distinct_names([each.root for each in sets])
+    return sum((each.splits(name, classes) for each, name in zip(sets, names, strict=True)), Splits())
 
 
 def load_dataset(root: Path) -> Splits:
-    if not root.is_dir():
-        raise EdgeError(f"{root} is not a folder. Give --data a folder that holds images/ and masks/.")
-    if (root / "val").is_dir():
-        return Splits(*(_load_videos(root / role) for role in ("train", "val", "test")))
-    image_folder, mask_folder = _subfolder(root, IMAGE_FOLDERS), _subfolder(root, MASK_FOLDERS)
-    if image_folder is None or mask_folder is None:
-        missing = "images" if image_folder is None else "masks"
-        raise EdgeError(
-            f"{root} has no {missing}/ folder. A data set holds images/ and masks/; "
-            "frames without masks go to --unlabelled."
+    return load_datasets([root])
+
+
+def distinct_names(roots: Sequence[Path]) -> list[str]:
+    """Each root's own name, numbered if an earlier one has the same."""
+    names = [root.resolve().name for root in roots]
+    repeats = [names[:place].count(name) for place, name in enumerate(names)]
+    return [f"{name}-{repeat + 1}" if repeat else name for name, repeat in zip(names, repeats, strict=True)]
+
+
+class _Dataset:
+    def __init__(self, root: Path, option: str, without: Sequence[Path]) -> None:
+        if not root.is_dir() and not (root.is_file() and is_video(root)):
+            raise EdgeError(f"{root} is not a folder or a video. Give {option} the folder that holds the frames.")
+        self.root = root
+        layout = Layout(root, without)
+        entries = list(layout.entries())
+        if not entries:
+            raise EdgeError(f"{root} holds no images or videos. Put the frames there.")
+        self._listed: Roles = listed_roles(layout) if root.is_dir() else {}
+        entries = [entry for entry in entries if self._role(entry)]
+        read = _without_targets if option == "--empty" else LabelFiles(layout).read
+        self._labelled = [labelled for labelled in map(read, entries) if labelled]
+        if len(self._labelled) < len(entries):
+            say(f"{len(entries) - len(self._labelled)} files in {root} are in no label file, and are left out.")
+        self.classes = {mark.class_name for mark in self._marks() if mark.class_name}
+
+    def splits(self, name: str, classes: Sequence[str]) -> Splits:
+        wanted = {each.casefold() for each in classes}
+        ignored = {each for each in self.classes if DONT_CARE.fullmatch(each) and each.casefold() not in wanted}
+        dropped = {each for each in self.classes - ignored if wanted and each.casefold() not in wanted}
+        is_mask = self._has_outlines(ignored | dropped)
+        selection = sorted(ignored), sorted(dropped), is_mask
+        samples: dict[str | None, list[Sample]] = {"train": [], "val": [], "test": []}
+        for labelled in self._labelled:
+            annotations = {i: _selected(each, ignored, dropped, is_mask) for i, each in labelled.annotations.items()}
+            file_name = f"{name}/{labelled.entry.name}" if self.root.is_dir() else name
+            role = self._role(labelled.entry, labelled.role)
+            samples[role] += _samples(labelled._replace(annotations=annotations), file_name, selection)
+        shares = [0 if samples["val"] else TUNE_SHARE, 0 if samples["test"] else TEST_SHARE]
+        spare_tune, spare_test, train = hold_out(samples["train"], shares)
+        return Splits(train, samples["val"] + spare_tune, samples["test"] + spare_test)
+
+    def _role(self, entry: Entry, of_label_file: str | None = None) -> str | None:
+        """Lists come first, then folders, then the label file's name. A training list leaves out what it omits."""
+        for role in ("test", "val", "train"):
+            if entry in self._listed.get(role, ()):
+                return role
+        if entry.role in ("val", "test") and entry.role not in self._listed:
+            return entry.role
+        if "train" in self._listed:
+            return None
+        if "trainval" in self._listed:
+            return "train" if entry in self._listed["trainval"] else None
+        return entry.role or of_label_file or self._own_role
+
+    @cached_property
+    def _own_role(self) -> str:
+        """A folder such as `set/test` keeps its role when it is given alone."""
+        folder = self.root.resolve()
+        role = role_of(folder.name)
+        if role and any(role_of(other.name) not in (None, role) for other in folder.parent.iterdir()):
+            return role
+        return "train"
+
+    def _marks(self) -> Iterator[Mark]:
+        return (
+            mark for each in self._labelled for annotation in each.annotations.values() for mark in annotation.marks
         )
-    images, masks = _index(image_folder), _index(mask_folder)
-    if not images:
-        raise EdgeError(f"{image_folder} holds no images. Put the frames there.")
-    masks = {MASK_SUFFIX.sub("", key): paths for key, paths in masks.items()} | masks
 
-    def sample(key: str) -> Sample:
-        image = _only(images[key])
-        relative = image.relative_to(image_folder)
-        if key not in masks:
-            expected = mask_folder / relative.with_suffix(".png")
-            raise EdgeError(f"{image} has no mask. Add {expected}, all black if there is no target.")
-        scene = relative.parent.as_posix() if relative.parent.parts else None
-        name = root.resolve().name
-        return Sample(
-            f"{name}/{relative.as_posix()}", image, _only(masks[key]), scene and f"{name}/{scene}", scene=scene
-        )
-
-    lists = {role: _read_list(path, images, image_folder) for role, path in _list_files(root).items()}
-    test, tune = lists.get("test", []), lists.get("val", [])
-    if "train" in lists:
-        train = lists["train"]
-    else:
-        listed = set(tune if "trainval" in lists else tune + test)
-        train = [key for key in lists.get("trainval", images) if key not in listed]
-    _refuse_overlap(root, {"training": train, "validation": tune, "test": test}, images)
-
-    shares = [0 if tune else TUNE_SHARE, 0 if test else TEST_SHARE]
-    spare_tune, spare_test, rest = hold_out([sample(key) for key in train], shares)
-    return Splits(rest, [*map(sample, tune), *spare_tune], [*map(sample, test), *spare_test])
+    def _has_outlines(self, other_classes: set[str]) -> bool:
+        """Whether every target has an outline. If any has only a box, all count as boxes."""
+        targets = [mark for mark in self._marks() if not mark.is_ignored and mark.class_name not in other_classes]
+        if targets:
+            return all(mark.paint for mark in targets)
+        return any(each.mask for each in self._labelled)
 
 
-def _subfolder(root: Path, names: Sequence[str]) -> Path | None:
-    present = {path.name.lower(): path for path in root.iterdir() if path.is_dir()}
-    return next((present[name] for name in names if name in present), None)
+def _distinct(roots: Sequence[Path]) -> list[Path]:
+    """YOLO's users are used to giving `data.yaml`, which stands for its folder."""
+    folders = [root.parent if root.suffix.lower() in (".yaml", ".yml") and root.is_file() else root for root in roots]
+    return list({root.resolve(): root for root in folders}.values())
 
 
-def _key(relative: str) -> str:
-    """What a frame is called in any list, on any system, with or without its extension."""
-    key = unicodedata.normalize("NFC", relative.replace("\\", "/").removeprefix("./")).lower()
-    stem, dot, suffix = key.rpartition(".")
-    return stem if dot + suffix in IMAGE_SUFFIXES else key
+def _check_classes(classes: Sequence[str], sets: Sequence[_Dataset]) -> None:
+    known = sorted({name for each in sets for name in each.classes})
+    wanted = {name.casefold() for name in classes}
+    for name in classes:
+        if name.casefold() not in map(str.casefold, known):
+            fix = f"The classes are {', '.join(known)}." if known else "These labels have no classes: leave it out."
+            raise EdgeError(f"--classes names {name!r}, which no label has. {fix}")
+    for each in sets:
+        if wanted and each.classes and wanted.isdisjoint(map(str.casefold, each.classes)):
+            say(f"{each.root} has none of the chosen classes, only {', '.join(sorted(each.classes))}.")
 
 
-def _index(folder: Path) -> dict[str, list[Path]]:
-    index: dict[str, list[Path]] = {}
-    for path in list_files(folder):
-        index.setdefault(_key(path.relative_to(folder).as_posix()), []).append(path)
-    return index
+def _without_targets(entry: Entry) -> Labelled:
+    clip = as_clip(entry.path)
+    return Labelled(entry, annotations=dict.fromkeys(range(clip.count) if clip else [None], NO_TARGET), clip=clip)
 
 
-def _only(paths: list[Path]) -> Path:
-    if len(paths) > 1:
-        raise EdgeError(f"{paths[0]} and {paths[1]} have the same name. Rename or remove one.")
-    return paths[0]
+def _selected(annotation: Annotation, ignored: set[str], dropped: set[str], is_mask: bool) -> Annotation:
+    """Objects of the other classes are background. Don't-care objects count neither way."""
+    if not ignored and not dropped and not is_mask:
+        return annotation
+    kept = [mark for mark in annotation.marks if mark.class_name not in dropped]
+    marks = tuple(mark._replace(is_ignored=True) if mark.class_name in ignored else mark for mark in kept)
+    return annotation._replace(marks=marks, is_mask=is_mask or annotation.is_mask)
 
 
-def _list_files(root: Path) -> dict[str, Path]:
-    found: dict[str, Path] = {}
-    for path in sorted((_subfolder(root, LIST_FOLDERS) or root).iterdir()):
-        if match := LIST_NAME.fullmatch(path.name):
-            role = match[1].lower()
-            if role in found:
-                raise EdgeError(f"{found[role]} and {path} are both {role} lists. Keep one.")
-            found[role] = path
-    return found
-
-
-def _read_list(path: Path, images: dict[str, list[Path]], image_folder: Path) -> list[str]:
-    keys = []
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        name = line.strip().strip('"')
-        key = _key(name)
-        key = key if key in images else key.removeprefix(f"{image_folder.name.lower()}/")
-        if key in images:
-            keys.append(key)
-        elif name and not name.startswith("#"):
-            raise EdgeError(f"{path}, line {number}: {name!r} is not in {image_folder}. Add it or drop the line.")
-    if not keys:
-        raise EdgeError(f"{path} lists no frames. Fill it in or remove it.")
-    listed = set(keys)
-    return [key for key in images if key in listed]
-
-
-def _refuse_overlap(root: Path, lists: dict[str, list[str]], images: dict[str, list[Path]]) -> None:
-    seen: dict[str, str] = {}
-    for role, keys in lists.items():
-        for key in keys:
-            if seen.setdefault(key, role) != role:
-                raise EdgeError(
-                    f"{images[key][0].name} is in both the {seen[key]} and the {role} list of {root}. "
-                    "Remove it from one."
-                )
+def _samples(labelled: Labelled, name: str, selection: object) -> list[Sample]:
+    entry, annotations = labelled.entry, labelled.annotations
+    if labelled.clip is None:
+        recording = name.rpartition("/")[0] if entry.scene else None
+        return [Sample(name, entry.path, labelled.mask, recording, annotation=annotations.get(None), scene=entry.scene)]
+    for annotation in annotations.values():
+        annotation.boxes(*labelled.clip.size)  # A box outside its frame is refused now, before any long step.
+    clip = replace(labelled.clip, labels_digest=content_key(labelled.clip.labels_digest, selection))
+    return [
+        Sample(f"{name}#{index}", entry.path, None, name, index, clip, annotation, entry.scene)
+        for index, annotation in annotations.items()
+    ]

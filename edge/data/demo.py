@@ -75,10 +75,10 @@ def write_demo_clip(path: Path, clip: Iterable[tuple[np.ndarray, Truth]]) -> Pat
     rows = ["frame,x,y,w,h,id"]
     with av.open(f"file:{path}", "w") as container:
         stream = container.add_stream("ffv1", round(CLIP_FPS))
-        stream.pix_fmt = "gray"
+        stream.codec_context.pix_fmt = "gray"
         for index, (frame, truth) in enumerate(clip):
             if not index:
-                stream.height, stream.width = frame.shape
+                stream.codec_context.height, stream.codec_context.width = frame.shape
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "gray")))
             rows += [",".join(map(str, (index, *box))) for box in truth.boxes]
         container.mux(stream.encode())

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from edge.errors import EdgeError
+
+Paint = Callable[[np.ndarray], None]  # It sets an object's pixels to 1 in a uint8 picture of the frame's size.
 
 
 class Box(NamedTuple):
@@ -35,14 +36,9 @@ class Mark(NamedTuple):
 
     box: Box
     class_name: str | None
-    file: Path
-    line: int
+    place: str  # The file and the line, for messages.
     is_ignored: bool = False  # Don't-care, difficult and crowd objects count neither way.
-    draw: Callable[[np.ndarray], None] | None = None  # It paints the object's pixels, if the label has an outline.
-
-    @property
-    def place(self) -> str:
-        return f"{self.file}, line {self.line}"
+    paint: Paint | None = None  # A label with an outline has it.
 
 
 class Annotation(NamedTuple):
@@ -51,17 +47,23 @@ class Annotation(NamedTuple):
     marks: tuple[Mark, ...] = ()
     is_mask: bool = False  # Every target of the data set has an outline, so the truth is a mask.
     is_relative: bool = False  # The boxes are given as shares of the frame's width and height.
+    labelled_size: tuple[int, int] | None = None  # The frame's width and height, if the label file states them.
 
     def boxes(self, width: int, height: int) -> list[Box]:
         """Each mark's box in pixels. A box may reach past the frame's edge, but must not lie wholly outside."""
+        if self.marks and self.labelled_size and self.labelled_size != (width, height):
+            raise EdgeError(
+                f"{self.marks[0].place}: the label was drawn on a {self.labelled_size[0]}x{self.labelled_size[1]} "
+                f"frame, but the frame is {width}x{height}. Use the frames at the size that was labelled."
+            )
         boxes = [mark.box for mark in self.marks]
         if self.is_relative:
             boxes = [_scaled(box, width, height) for box in boxes]
         for mark, box in zip(self.marks, boxes, strict=True):
             if _is_outside(box.left, box.width, width) or _is_outside(box.top, box.height, height):
                 raise EdgeError(
-                    f"{mark.place}: the label at x={box.left:g}, y={box.top:g} is outside its {width}x{height} frame. "
-                    "Correct it, or use the frames at the size that was labelled."
+                    f"{mark.place}: the label at x={box.left:g}, y={box.top:g}, w={box.width:g}, h={box.height:g} is "
+                    f"outside its {width}x{height} frame. Correct it, or use the frames at the size that was labelled."
                 )
         return boxes
 
@@ -73,8 +75,8 @@ class Annotation(NamedTuple):
             canvas = void if mark.is_ignored else mask
             if canvas is None:
                 targets.append(box)
-            elif mark.draw:
-                mark.draw(canvas)
+            elif mark.paint:
+                mark.paint(canvas)
             else:
                 canvas[_pixels(box.top, box.height), _pixels(box.left, box.width)] = 1
         return Truth(_as_bool(mask), tuple(targets), _as_bool(void))
@@ -88,7 +90,9 @@ def _scaled(box: Box, width: int, height: int) -> Box:
 
 
 def _is_outside(start: float, length: float, frame_length: int) -> bool:
-    return start > frame_length or start + length < 0
+    if not length:
+        return not 0 <= start <= frame_length
+    return start >= frame_length or start + length <= 0 or length > 2 * frame_length
 
 
 def _pixels(start: float, length: float) -> slice:

@@ -1,5 +1,6 @@
 """Frames on disk, with their labels: how to read them, and how to recognise them again."""
 
+import atexit
 import itertools
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -169,6 +170,9 @@ class _Reader(threading.local):
     """It keeps its place in the last clip that it read, so that going forward costs no second decoding."""
 
     def __init__(self) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._clip: Clip | None = None
         self._frames: Iterator[np.ndarray] = iter(())
         self._next_index = 0
@@ -185,6 +189,7 @@ class _Reader(threading.local):
 
 
 _shared_reader = _Reader()
+atexit.register(_shared_reader.close)  # A video cannot be closed once Python has begun to unload its modules.
 
 
 def _truth_digest(truth: Truth) -> str:

@@ -1,23 +1,25 @@
-"""Gathers frames that have no masks, from folders, videos and multi-frame files."""
+"""Gathers frames that have no labels, from folders, videos and multi-frame files."""
 
 import atexit
+import math
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from edge.data.images import IMAGE_SUFFIXES, list_files, read_pages
+from edge.data.clips import as_clip
+from edge.data.datasets import distinct_names
+from edge.data.images import list_files
+from edge.data.layout import MEDIA_SUFFIXES
 from edge.data.roles import hold_out
-from edge.data.samples import Sample, Splits
-from edge.data.video import VIDEO_SUFFIXES, read_video
+from edge.data.samples import Sample, Splits, runs
 from edge.errors import EdgeError
 from edge.progress import tracked
 
-MOST_FRAMES_PER_FILE = 256  # evenly spaced; closer ones are near copies
-HELD_OUT_SHARE, MOST_HELD_OUT = 0.25, 400  # for testing, and again for tuning
-STACK_SUFFIXES = {".tif", ".tiff", ".npy"}
+RUNS_PER_FILE, RUN_LENGTH = 8, 32  # Frames come in runs, so that a model with history has some.
+HELD_OUT_SHARE, MOST_HELD_OUT = 0.25, 400  # These hold for testing, and again for tuning.
 
 
 def scratch_folder() -> Path:
@@ -29,48 +31,44 @@ def scratch_folder() -> Path:
 
 def load_unlabelled(roots: Sequence[Path]) -> list[Sample]:
     samples = []
-    for root in roots:
+    roots = list({root.resolve(): root for root in roots}.values())
+    for root, name in zip(roots, distinct_names(roots), strict=True):
         if not root.exists():
             raise EdgeError(f"{root} does not exist. Give --unlabelled a folder of frames or a video.")
-        files = list_files(root, IMAGE_SUFFIXES | VIDEO_SUFFIXES) if root.is_dir() else [root]
+        files = list_files(root, MEDIA_SUFFIXES) if root.is_dir() else [root]
         if not files:
             raise EdgeError(f"{root} holds no images or videos. Put the frames there.")
         for path in tracked(files, "Listing frames"):
-            relative = Path(root.resolve().name) / path.relative_to(root)
-            recording = relative.parent.as_posix() if len(relative.parts) > 2 else None
-            samples += _samples_in(path, relative.as_posix(), recording)
+            samples += _samples_in(path, Path(name) / path.relative_to(root))
     return samples
 
 
 def split_unlabelled(samples: list[Sample], has_labels: bool) -> Splits:
     """The same for pruning and building, so that a build has frames left that the model has not seen."""
     test, tune, train = hold_out(samples, [HELD_OUT_SHARE, 0 if has_labels else HELD_OUT_SHARE])
-    return Splits(train, *(part[:: -(-len(part) // MOST_HELD_OUT) or 1] for part in (tune, test)))
+    return Splits(train, _thinned(tune), _thinned(test))
 
 
-def _samples_in(path: Path, name: str, recording: str | None) -> list[Sample]:
-    suffix = path.suffix.lower()
-    if suffix in VIDEO_SUFFIXES:
-        return _unpacked(read_video(path), name)
-    if suffix in STACK_SUFFIXES:
-        pages = read_pages(path)
-        next(pages)
-        if next(pages, None) is not None:
-            return _unpacked(read_pages(path), name)
-    return [Sample(name, path, None, recording, scene=recording)]
+def _samples_in(path: Path, relative: Path) -> list[Sample]:
+    name, clip = relative.as_posix(), as_clip(path)
+    if clip is None:
+        folder = relative.parent.as_posix() if len(relative.parts) > 2 else None
+        return [Sample(name, path, recording=folder, scene=folder)]
+    return [Sample(f"{name}#{index}", path, None, name, index, clip, scene=name) for index in _spread_runs(clip.count)]
 
 
-def _unpacked(frames: Iterator[np.ndarray], name: str) -> list[Sample]:
-    """Writes frames out as files, thinning them by half whenever there are too many."""
-    folder, stride = scratch_folder(), 1
-    samples: list[Sample] = []
-    for index, frame in enumerate(frames):
-        if index % stride:
-            continue
-        np.save(path := folder / f"{index}.npy", frame)
-        samples.append(Sample(f"{name}#{index}", path, None, name, scene=name))
-        if len(samples) > MOST_FRAMES_PER_FILE:
-            for dropped in samples[1::2]:
-                dropped.image.unlink()
-            samples, stride = samples[::2], 2 * stride
-    return samples
+def _spread_runs(count: int) -> Sequence[int]:
+    """The frame numbers of evenly spaced runs. The frames between them would be near copies."""
+    if count <= RUNS_PER_FILE * RUN_LENGTH:
+        return range(count)
+    starts = np.linspace(0, count - RUN_LENGTH, RUNS_PER_FILE).astype(int).tolist()
+    return [index for start in starts for index in range(start, start + RUN_LENGTH)]
+
+
+def _thinned(samples: list[Sample]) -> list[Sample]:
+    """At most MOST_HELD_OUT of them, evenly spaced, in short runs of consecutive frames."""
+    if len(samples) <= MOST_HELD_OUT:
+        return samples
+    pieces = [run[start : start + RUN_LENGTH] for run in runs(samples) for start in range(0, len(run), RUN_LENGTH)]
+    stride = math.ceil(len(samples) / MOST_HELD_OUT)
+    return [sample for piece in pieces[::stride] for sample in piece][:MOST_HELD_OUT]

@@ -6,8 +6,7 @@ from typing import NamedTuple, Protocol
 
 from edge.data.labels import Box, Truth
 from edge.metrics.components import find_detections
-
-MARGIN = 2.0  # A position this many pixels outside a box still counts as on it.
+from edge.metrics.matching import box_holds, is_void
 
 
 class Located(Protocol):
@@ -42,11 +41,11 @@ class TrackScorer:
         boxes = truth.boxes if truth.mask is None else [Box(*target.box) for target in find_detections(truth.mask)]
         covered: set[int] = set()
         for track in tracks:
-            under = {number for number, box in enumerate(boxes) if _is_on(track, box)}
+            under = {number for number, box in enumerate(boxes) if box_holds(box, track.x, track.y)}
             covered |= under
             if under:
                 self._on_target[track.id] += 1
-            elif not _is_void(track, truth):
+            elif not is_void(truth, track.x, track.y):
                 self._off_target[track.id] += 1
         self._frames += 1
         self._boxes += len(boxes)
@@ -70,16 +69,3 @@ def track_metrics(clips: Iterable[TrackCounts]) -> dict[str, float | None]:
         "false_tracks_per_minute": 60 * total.false_tracks / total.seconds if total.seconds else None,
         "tracks_per_target": total.true_tracks / total.targets if total.targets else None,
     }
-
-
-def _is_on(track: Located, box: Box) -> bool:
-    is_across = box.left - MARGIN <= track.x <= box.left + box.width + MARGIN
-    return is_across and box.top - MARGIN <= track.y <= box.top + box.height + MARGIN
-
-
-def _is_void(track: Located, truth: Truth) -> bool:
-    if truth.void is None:
-        return False
-    height, width = truth.void.shape
-    row, column = round(track.y), round(track.x)
-    return 0 <= row < height and 0 <= column < width and bool(truth.void[row, column])

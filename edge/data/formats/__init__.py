@@ -1,1 +1,1 @@
-"""One reader for each format that people label in."""
+"""One reader for each label format. `edge.data.label_files` decides which file labels which frame."""
