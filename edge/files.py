@@ -24,21 +24,22 @@ def content_key(*parts: Any) -> str:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a name to write to, which replaces `path` if the block ends well."""
+def replacing(path: Path, sync: bool = True) -> Iterator[Path]:
+    """Yields a name to write to, which replaces `path` if the block ends well. `sync` makes it outlast a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")  # Threads and processes each get their own.
     try:
         yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())  # sensors lose power
+        if sync:
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def write_whole(path: Path, content: bytes | str) -> None:
-    with replacing(path) as draft:
+def write_whole(path: Path, content: bytes | str, sync: bool = True) -> None:
+    with replacing(path, sync) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
 

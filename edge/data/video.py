@@ -29,6 +29,47 @@ class VideoFacts:
     size: tuple[int, int]  # width, height
 
 
+class VideoDecoder:
+    """Decodes a container's first video stream, carrying on past damage and counting it."""
+
+    def __init__(self, container: "InputContainer", name: str) -> None:
+        if not container.streams.video or container.streams.video[0].codec_context is None:
+            raise _unreadable(name)
+        self.container, self.stream, self._name = container, container.streams.video[0], name
+        self.stream.thread_count = 1  # This leaves the processor to the engine.
+        self.fps = float(self.stream.average_rate or self.stream.guessed_rate or DEFAULT_FPS)
+        self.count = self.damaged = 0
+        self._has_key_frame = False
+        self._seconds = 0.0
+        self._last_stamp: float | None = None
+
+    def decode(self, packet: "Packet") -> Iterator[tuple[float, np.ndarray]]:
+        import av
+
+        # A recording of a stream may begin with frames that refer to earlier ones. That is no damage.
+        self._has_key_frame |= packet.is_keyframe
+        try:
+            frames = self.stream.decode(packet)
+        except av.InvalidDataError:
+            self.damaged += self._has_key_frame
+            return
+        for frame in frames:
+            check_size(frame.width, frame.height, self._name)
+            stamp = None if frame.pts is None else float(frame.pts * (self.stream.time_base or 0))
+            if self.count:
+                self._seconds += self._interval(stamp)
+            self._last_stamp = stamp
+            self.count += 1
+            self.damaged += frame.is_corrupt
+            yield round(self._seconds, 6), frame_pixels(frame)
+
+    def _interval(self, stamp: float | None) -> float:
+        """Timestamps may be missing, or start again where two recordings were joined."""
+        if stamp is None or self._last_stamp is None or stamp <= self._last_stamp:
+            return 1 / self.fps
+        return stamp - self._last_stamp
+
+
 def read_video(path: Path) -> Iterator[np.ndarray]:
     """Yields each frame as grey (height, width) or BGR (height, width, 3), in uint8 or uint16."""
     return (pixels for _, pixels in read_timed_video(path))
@@ -36,87 +77,64 @@ def read_video(path: Path) -> Iterator[np.ndarray]:
 
 def read_timed_video(path: Path) -> Iterator[tuple[float, np.ndarray]]:
     """Yields each frame with its seconds since the first. Damage is raised after the last frame that can be read."""
-    import av
-
-    count, damaged = 0, 0
-    start, seconds, has_key_frame = None, 0.0, False
-    with _opened(path) as container:
-        interval = 1 / _rate(container)
-        for packet in _packets(container, path):
-            # A recording of a stream may begin with frames that refer to earlier ones. That is no damage.
-            has_key_frame |= packet.is_keyframe
-            try:
-                frames = container.streams.video[0].decode(packet)
-            except av.InvalidDataError:
-                damaged += has_key_frame
-                continue
-            for frame in frames:
-                check_size(frame.width, frame.height, str(path))
-                if start is None:
-                    start = frame.time or 0.0
-                elif frame.time is not None and frame.time - start > seconds:
-                    seconds = frame.time - start
-                else:  # The timestamps are missing, or start again where two recordings were joined.
-                    seconds += interval
-                count += 1
-                damaged += frame.is_corrupt
-                yield seconds, frame_pixels(frame)
-    if not count:
+    with _opened(path) as decoder:
+        for packet in _packets(decoder, path):
+            yield from decoder.decode(packet)
+    if not decoder.count:
         raise EdgeError(f"{path} holds no frame that can be decoded. Replace or remove it.")
-    if damaged:
-        raise EdgeError(f"{path} is cut short or damaged: {damaged} of its frames are not whole. Copy it again.")
+    if decoder.damaged:
+        raise EdgeError(f"{path} breaks off or is damaged: {decoder.damaged} frames are not whole. Copy it again.")
 
 
 def frame_rate(path: Path) -> float:
-    with _opened(path) as container:
-        return _rate(container)
+    with _opened(path) as decoder:
+        return decoder.fps
+
+
+def video_comment(path: Path) -> str | None:
+    with _opened(path) as decoder:
+        return {key.lower(): text for key, text in decoder.container.metadata.items()}.get("comment")
 
 
 def video_facts(path: Path) -> VideoFacts:
     """Counts the frames without decoding them, and refuses a file whose container is cut short."""
-    frames = read_video(path)
-    height, width = next(frames).shape[:2]
-    with _opened(path) as container:
-        count = sum(1 for packet in _packets(container, path) if packet.size and not packet.is_discard)
-        return VideoFacts(_rate(container), count, (width, height))
+    height, width = next(read_video(path)).shape[:2]
+    with _opened(path) as decoder:
+        count = sum(1 for packet in _packets(decoder, path) if packet.size and not packet.is_discard)
+    return VideoFacts(decoder.fps, count, (width, height))
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator["InputContainer"]:
+def _opened(path: Path) -> Iterator[VideoDecoder]:
     import av
 
-    unreadable = EdgeError(f"{path} is not a readable video. Replace or remove it.")
     try:
         # The prefix keeps a name with a colon from being taken for a protocol.
         with av.open(f"file:{path}") as container:
-            if not container.streams.video or container.streams.video[0].codec_context is None:
-                raise unreadable
-            container.streams.video[0].thread_count = 1  # This leaves the processor to the engine.
-            yield container
+            yield VideoDecoder(container, str(path))
     except (FileNotFoundError, PermissionError) as error:
         raise EdgeError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
     except av.FFmpegError:
-        raise unreadable from None
+        raise _unreadable(str(path)) from None
 
 
-def _rate(container: "InputContainer") -> float:
-    stream = container.streams.video[0]
-    return float(stream.average_rate or stream.guessed_rate or DEFAULT_FPS)
+def _unreadable(name: str) -> EdgeError:
+    return EdgeError(f"{name} is not a readable video. Replace or remove it.")
 
 
-def _packets(container: "InputContainer", path: Path) -> Iterator["Packet"]:
+def _packets(decoder: VideoDecoder, path: Path) -> Iterator["Packet"]:
     """Yields the video's packets, and then raises if the file ends sooner than it should."""
-    video, fps = container.streams.video[0], _rate(container)
+    container = decoder.container
     count, reached, is_last_whole = 0, 0.0, True
     for packet in container.demux():
         if packet.size:
             is_last_whole = not packet.is_corrupt
             stamp = max(packet.pts or 0, packet.dts or 0)
             reached = max(reached, float((stamp + (packet.duration or 0)) * packet.time_base))
-        if packet.stream is video:
+        if packet.stream is decoder.stream:
             count += packet.size > 0
             yield packet
-    missing = (_declared_seconds(container) - reached) * fps
+    missing = (_declared_seconds(container) - reached) * decoder.fps
     if missing > END_TOLERANCE:
         raise EdgeError(f"{path} breaks off after {count} of {count + round(missing)} frames. Copy it again.")
     if not is_last_whole or _ends_inside_a_packet(container):

@@ -5,15 +5,23 @@ from typing import Any
 
 import numpy as np
 
-DEFAULT_FPS = 25.0
+from edge.data.video import DEFAULT_FPS
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """The frames that share one history, one set of tracks and one name for their output files."""
+
+    stem: str
+    is_sequence: bool = True  # as opposed to one still picture
 
 
 @dataclass(frozen=True)
 class Frame:
-    source: str  # safe to show: it holds no password
-    stem: str  # for naming output files
-    index: int | None  # None when a live source has nothing to give
+    source: str  # It holds no password, so it is safe to show.
+    recording: Recording
+    index: int | None  # This and `pixels` are None when a live source has nothing to give.
     pixels: np.ndarray | None
-    in_sequence: bool = True  # as opposed to a still picture
+    seconds: float = 0.0  # since the recording's first frame
     fps: float = DEFAULT_FPS
     live: dict[str, Any] = field(default_factory=dict)  # time, dropped and state

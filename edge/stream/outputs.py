@@ -1,84 +1,114 @@
 """Where `edge run` writes masks and overlays, without replacing an input or another input's result."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from edge.data.images import encode
 from edge.errors import EdgeError
-from edge.stream.frame import Frame
+from edge.files import write_whole
+from edge.stream.encoder import CODECS, VideoEncoder
+from edge.stream.frame import Frame, Recording
+from edge.stream.signature import signed_png
 
-VIDEO_CODECS = {".mp4": "mp4v", ".avi": "MJPG", ".mkv": "mp4v", ".mov": "mp4v"}
 PICTURE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff"}
 
 
-class Destinations:
-    def __init__(self, inputs: Iterable[Path], overwrite: bool) -> None:
-        self._inputs, self._overwrite = {path.resolve() for path in inputs}, overwrite
-        self._taken: set[str] = set()
-        self._stem = ""
+class Outputs:
+    """`overlay` is one video for all frames, one picture, or a folder with a file for each recording."""
 
-    def stem(self, frame: Frame, is_first: bool) -> str:
-        """The source's own stem or, if an earlier one took that, the stem with a number."""
-        if is_first:
-            self._stem, number = frame.stem, 1
-            while self._stem.casefold() in self._taken:
-                self._stem = f"{frame.stem}-{(number := number + 1)}"
-            self._taken.add(self._stem.casefold())
+    def __init__(
+        self,
+        inputs: Iterable[Path] = (),
+        masks: Path | None = None,
+        overlay: Path | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        self.masks, self.overlay, self._overwrite = masks, overlay, overwrite
+        self._inputs = {_identity(path) for path in inputs if path.exists()} if masks or overlay else set()
+        self._stems: dict[str, int] = {}  # For each stem in lower case, this is the last number that it was given.
+        self._recording: Recording | None = None
+        self._stem = ""
+        self._last_overlay: Path | None = None
+        self._video: VideoEncoder | None = None
+        if overlay and _is_one_file(overlay):
+            self._claim(overlay)  # This refuses at once, and not after an engine has been made.
+
+    def write_mask(self, frame: Frame, mask: np.ndarray) -> Path:
+        assert self.masks is not None
+        stem = self._stem_of(frame.recording)
+        path = self.masks / (f"{stem}/{frame.index:06d}.png" if frame.recording.is_sequence else f"{stem}.png")
+        self._write_picture(path, mask.view(np.uint8) * np.uint8(255))
+        return path
+
+    def write_overlay(self, frame: Frame, picture: np.ndarray) -> None:
+        assert self.overlay is not None
+        path = self.overlay
+        if not _is_one_file(path):
+            path /= self._stem_of(frame.recording) + (".mp4" if frame.recording.is_sequence else ".png")
+        is_new = path != self._last_overlay
+        if is_new:
+            self.close()
+            self._last_overlay = path
+        if path.suffix.lower() in CODECS:
+            with _writing(path):
+                if self._video is None:
+                    self._video = VideoEncoder(self._claim(path), frame.fps, picture.shape)
+                self._video.write(picture)
+        elif is_new:
+            self._write_picture(path, picture)
+        else:
+            raise EdgeError(f"{path} holds one picture, but there are more. Give --overlay a folder or an .mp4.")
+
+    def close(self) -> None:
+        video, self._video = self._video, None
+        if video and self._last_overlay:
+            with _writing(self._last_overlay):
+                video.close()
+
+    def _stem_of(self, recording: Recording) -> str:
+        """Returns the recording's own stem or, if an earlier one took that, the stem with a number."""
+        if recording is not self._recording:
+            stem, number = recording.stem, self._stems.get(recording.stem.casefold(), 1)
+            while stem.casefold() in self._stems:
+                number += 1
+                stem = f"{recording.stem}-{number}"
+            self._stems[stem.casefold()] = 1
+            self._stems[recording.stem.casefold()] = number
+            self._recording, self._stem = recording, stem
         return self._stem
 
-    def claim(self, path: Path) -> Path:
+    def _write_picture(self, path: Path, picture: np.ndarray) -> None:
+        content = encode(picture, path.suffix)
+        if path.suffix.lower() == ".png":
+            content = signed_png(content)
+        with _writing(path):
+            write_whole(self._claim(path), content, sync=False)  # Waiting for the disk would cost frames.
+
+    def _claim(self, path: Path) -> Path:
         if path.exists():
-            if path.resolve() in self._inputs:
+            if _identity(path) in self._inputs:
                 raise EdgeError(f"{path} is one of the inputs. Write the results to another folder.")
             if not self._overwrite:
                 raise EdgeError(f"{path} exists. Write the results elsewhere, or add --overwrite.")
-        path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
 
-def write_mask(folder: Path, destinations: Destinations, stem: str, frame: Frame, mask: np.ndarray) -> Path:
-    path = folder / stem / f"{frame.index:06d}.png" if frame.in_sequence else folder / f"{stem}.png"
-    destinations.claim(path).write_bytes(encode(mask.view(np.uint8) * np.uint8(255)))
-    return path
+def _is_one_file(overlay: Path) -> bool:
+    return overlay.suffix.lower() in PICTURE_SUFFIXES | CODECS.keys()
 
 
-class OverlayWriter:
-    """`path` is one video for all frames, one picture, or a folder with a file for each source."""
+def _identity(path: Path) -> tuple[int, int]:
+    """One file may have several names: through links, or in another case on a memory card."""
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
-    def __init__(self, path: Path, destinations: Destinations) -> None:
-        self._path, self._destinations = path, destinations
-        self._current: Path | None = None
-        self._video: cv2.VideoWriter | None = None
-        self._size = 0, 0
 
-    def write(self, stem: str, frame: Frame, picture: np.ndarray) -> None:
-        path = self._path
-        if path.suffix.lower() not in PICTURE_SUFFIXES | VIDEO_CODECS.keys():
-            path = path / f"{stem}{'.mp4' if frame.in_sequence else '.png'}"
-        if path.suffix.lower() in PICTURE_SUFFIXES:
-            if path == self._current:
-                raise EdgeError(f"{path} holds one picture, but there are more. Give --overlay a folder or an .mp4.")
-            self.close()
-            self._destinations.claim(path).write_bytes(encode(picture, path.suffix))
-        else:
-            if path != self._current:
-                self._open(path, frame.fps, picture.shape)
-            assert self._video is not None
-            self._video.write(cv2.resize(picture, self._size, interpolation=cv2.INTER_NEAREST))
-        self._current = path
-
-    def close(self) -> None:
-        if self._video is not None:
-            self._video.release()
-            self._video = None
-
-    def _open(self, path: Path, fps: float, shape: tuple[int, ...]) -> None:
-        self.close()
-        self._size = shape[1] // 2 * 2, shape[0] // 2 * 2  # codecs take even sizes
-        codec = cv2.VideoWriter.fourcc(*VIDEO_CODECS[path.suffix.lower()])
-        self._video = cv2.VideoWriter(str(self._destinations.claim(path).absolute()), codec, fps, self._size)
-        if not self._video.isOpened():
-            raise EdgeError(f"{path} cannot be written as a video. Check the folder, or use an .avi.")
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise EdgeError(f"{path} cannot be written: {error.strerror}. Check the free space and the folder.") from None
