@@ -1,58 +1,105 @@
-"""The frames that a bundle carries, with their truth and FP32's predictions, so a device can gate alone."""
+"""The frames that a bundle carries, with their labels and FP32's predictions, so that a device can gate alone."""
 
+import gzip
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import cv2
 import numpy as np
 
 from edge.bundle.folder import Bundle
-from edge.bundle.manifest import Role, ValidationFrame
-from edge.data.images import encode
+from edge.bundle.manifest import Baseline, Role, ValidationFrame
+from edge.bundle.packing import Arrays, unpack_frames, unpack_maps, unpack_picture, unpack_truth
+from edge.bundle.views import PLAIN, View
+from edge.data.cases import Case
+from edge.data.labels import Truth
 from edge.progress import tracked
 
 TIMING_FRAMES = 8
+TRAINED_ON = "validation/trained-on.txt.gz"
 
 
-@dataclass(frozen=True)
-class Case:
-    name: str
-    frame: np.ndarray
-    truth: np.ndarray | None
-    baselines: dict[str, np.ndarray]  # the probabilities of "reference" and, if there is one, "pruned"
+class Run:
+    """One file of format 3: a still, or consecutive frames."""
 
-    def save(self, path: Path) -> None:
-        # Lossless image formats pack and unpack several times faster than zip's own compression.
-        arrays = {"frame": self.frame, **self.baselines}
-        if self.truth is not None:
-            arrays["truth"] = self.truth.view(np.uint8)
-        path.parent.mkdir(exist_ok=True)
-        np.savez(path, **{name: pack(array) for name, array in arrays.items()})  # type: ignore[arg-type]
+    def __init__(self, entries: Sequence[ValidationFrame], stored: Arrays) -> None:
+        self._stored = stored
+        frames = unpack_frames(stored, len(entries))
+        self.cases = [
+            Case(entry.name, frame, unpack_truth(stored, number), entry.recording, entry.place_in_run, entry.fps)
+            for number, (entry, frame) in enumerate(zip(entries, frames, strict=True))
+        ]
 
-    @classmethod
-    def load(cls, name: str, path: Path) -> "Case":
-        with np.load(path) as stored:
-            arrays = {key: unpack(stored[key]) for key in stored.files}
-        frame, truth = arrays.pop("frame"), arrays.pop("truth", None)
-        return cls(name, frame, None if truth is None else truth.view(bool), arrays)
+    def baselines(self, view_number: int) -> dict[str, np.ndarray]:
+        """Returns each FP32 model's probabilities (frames, height, width), on the frames' own pixels."""
+        height, width = self.cases[0].frame.shape[:2]
+        keys = {stage: baseline_key(stage, view_number) for stage in get_args(Baseline)}
+        packed = {stage: self._stored[key] for stage, key in keys.items() if key in self._stored}
+        return {stage: unpack_maps(maps, (len(self.cases), height, width)) for stage, maps in packed.items()}
+
+
+class _ReleasedRun(Run):
+    """One file of format 1 or 2: a still with a mask or none, in the plain view."""
+
+    def __init__(self, entries: Sequence[ValidationFrame], stored: Arrays) -> None:
+        self._stored = stored
+        truth = Truth(unpack_picture(stored["truth"]).view(bool)) if "truth" in stored else None
+        self.cases = [Case(entries[0].name, unpack_picture(stored["frame"]), truth)]
+
+    def baselines(self, view_number: int) -> dict[str, np.ndarray]:
+        stages = [stage for stage in get_args(Baseline) if stage in self._stored]
+        return {stage: unpack_picture(self._stored[stage])[None] for stage in stages}
 
 
 @dataclass(frozen=True)
 class Validation:
     folder: Path
-    frames: Sequence[ValidationFrame]
+    frames: tuple[ValidationFrame, ...]
+    views: Mapping[Role, tuple[View, ...]]
 
-    def cases(self, role: Role, title: str) -> Iterator[Case]:
-        for frame in tracked([frame for frame in self.frames if frame.role == role], title):
-            yield Case.load(frame.name, self.folder / frame.file)
+    @classmethod
+    def of(cls, bundle: Bundle) -> "Validation":
+        return cls(bundle.folder, bundle.manifest.validation, bundle.manifest.views)
+
+    @property
+    def files(self) -> list[str]:
+        """The files that a new bundle's manifest must list."""
+        return [*dict.fromkeys(frame.file for frame in self.frames), TRAINED_ON]
+
+    def count(self, role: Role) -> int:
+        return sum(frame.role == role for frame in self.frames)
+
+    def views_of(self, role: Role) -> tuple[View, ...]:
+        return self.views.get(role, (PLAIN,))
+
+    def runs(self, role: Role, title: str) -> Iterator[Run]:
+        entries = [frame for frame in self.frames if frame.role == role]
+        by_file = [list(run) for _, run in itertools.groupby(entries, key=lambda frame: frame.file)]
+        for run in tracked(by_file, title):
+            with np.load(self.folder / run[0].file) as archive:
+                stored = dict(archive)
+            yield _ReleasedRun(run, stored) if "frame" in stored else Run(run, stored)
+
+
+def baseline_key(stage: str, view_number: int) -> str:
+    return f"{stage}.{view_number}"
+
+
+def trained_on(bundle: Bundle) -> list[str]:
+    """The keys of the frames that the bundle's models were trained on. Formats 1 and 2 record none."""
+    if TRAINED_ON not in bundle.manifest.files:
+        return []
+    bundle.check_files(TRAINED_ON)
+    return gzip.decompress((bundle.folder / TRAINED_ON).read_bytes()).decode().split()
 
 
 def timing_frames(bundle: Bundle) -> list[np.ndarray]:
-    """Real frames at the sensor's size or, if the data has many sizes, at the engine's."""
+    """Returns real frames at the sensor's size or, if the data has many sizes, at the engine's."""
     manifest = bundle.manifest
-    cases = Validation(bundle.folder, manifest.validation).cases("tune", "Reading frames")
+    cases = (case for run in Validation.of(bundle).runs("tune", "Reading frames") for case in run.cases)
     frames = [case.frame for case in itertools.islice(cases, TIMING_FRAMES)]
     if manifest.data.frame_size or manifest.preprocessing.fit == "resize":
         return frames
@@ -62,16 +109,3 @@ def timing_frames(bundle: Bundle) -> list[np.ndarray]:
 def _fitted(frame: np.ndarray, height: int, width: int) -> np.ndarray:
     corner = frame[:height, :width]
     return cv2.copyMakeBorder(corner, 0, height - corner.shape[0], 0, width - corner.shape[1], cv2.BORDER_REFLECT_101)
-
-
-def pack(array: np.ndarray) -> np.ndarray:
-    """The bytes of a PNG, or for floats of a TIFF."""
-    if array.dtype != np.float32:
-        return np.frombuffer(encode(array), np.uint8)
-    return cv2.imencode(".tiff", array, [cv2.IMWRITE_TIFF_COMPRESSION, cv2.IMWRITE_TIFF_COMPRESSION_PACKBITS])[1]
-
-
-def unpack(packed: np.ndarray) -> np.ndarray:
-    array = cv2.imdecode(packed, cv2.IMREAD_UNCHANGED)
-    assert array is not None
-    return array

@@ -2,59 +2,85 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Literal
 
-import cv2
 import numpy as np
 
 from edge.bundle.manifest import Manifest
-from edge.data.images import encode
-from edge.data.labels import Truth
-from edge.data.preprocess import Preprocessing
+from edge.gate.pictures import Crop, Gallery
+from edge.gate.recordings import RecordingRows
 from edge.gate.report import Change, SizeBand
 from edge.gate.trial import Outcome
 from edge.metrics.components import Detection
 from edge.metrics.curve import Curve, CurvePoint
 from edge.metrics.matching import match
 from edge.metrics.task import FrameScore
+from edge.metrics.tasks import TASKS
 
-SIZE_BANDS = {4: "1 to 4", 9: "5 to 9", 25: "10 to 25", 81: "26 to 81", np.inf: "over 81"}  # pixels
-CROP_SIDE = 32
-MOST_CHANGES, MOST_CROPS = 10_000, 500  # only a ruined engine has more
+SIZE_BANDS = {4: "1 to 4", 9: "5 to 9", 25: "10 to 25", 81: "26 to 81", np.inf: "over 81"}  # Areas are in pixels.
+MOST_CHANGES, MOST_CROPS = 10_000, 200  # Only a ruined engine has more.
+ChangeKind = Literal["lost", "gained", "false_alarm"]
 
 
 class Findings:
     def __init__(self, manifest: Manifest) -> None:
         self.changes: list[Change] = []
-        self.crops: list[tuple[Change, dict[str, bytes]]] = []  # PNGs of the frame, the truth and each stage
+        self.dim_changes: list[Change] = []
+        self.gallery = Gallery()
+        self.rows = RecordingRows(TASKS[manifest.task])
+        # These tell the likely cause when FP32 itself fails.
+        self.pixels = self.labelled_pixels = self.flagged_pixels = 0
+        self._crops: dict[bool, list[tuple[Change, dict[str, bytes]]]] = {False: [], True: []}
         self._threshold = manifest.threshold
-        self._display = Preprocessing(window=manifest.preprocessing.window)
-        self._has_curves = manifest.task == "small-target"
+        self._has_targets = TASKS[manifest.task].unit == "targets"
         self._curves: dict[str, Curve] = defaultdict(lambda: Curve(manifest.threshold))
         self._targets: Counter[str] = Counter()
         self._found: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add_tested(self, outcome: Outcome) -> None:
         self.add_changes(outcome)
-        targets = outcome.scores["engine"].targets
-        bands = [next(name for top, name in SIZE_BANDS.items() if target.area <= top) for target in targets]
+        if outcome.view.is_dim:
+            return
+        engine = outcome.scores["engine"]
+        self.rows.add(outcome.case, engine)
+        if not self._has_targets:
+            return
+        self.gallery.add(outcome.case, engine)
+        self.pixels += outcome.probabilities["engine"].size
+        self.labelled_pixels += sum(target.area for target in engine.targets)
+        self.flagged_pixels += sum(found.area for found in outcome.scores["reference"].detections)
+        bands = [next(name for top, name in SIZE_BANDS.items() if target.area <= top) for target in engine.targets]
         self._targets.update(bands)
-        for stage, score in outcome.scores.items() if self._has_curves else ():
-            self._curves[stage].add(outcome.probabilities[stage], Truth(outcome.truth), score)
-            self._found[stage].update(band for band, found in zip(bands, score.found, strict=True) if found)
+        for stage, score in outcome.scores.items():
+            self._curves[stage].add(outcome.probabilities[stage], outcome.truth, score)
+            self._found[stage].update(band for band, is_found in zip(bands, score.found, strict=True) if is_found)
 
     def add_changes(self, outcome: Outcome) -> None:
-        if len(self.changes) >= MOST_CHANGES:
+        is_dim = outcome.view.is_dim
+        changes, crops = self.dim_changes if is_dim else self.changes, self._crops[is_dim]
+        if len(changes) >= MOST_CHANGES:
             return
-        seen: dict[tuple[str, Detection], list[str]] = defaultdict(list)
-        for stage in outcome.case.baselines:
-            for difference in _differences(outcome.scores[stage], outcome.scores["engine"]):
-                seen[difference].append(stage)
-        for (kind, spot), stages in seen.items():
-            place = {"x": round(spot.x, 1), "y": round(spot.y, 1), "area": spot.area}
-            change = Change.model_validate({"kind": kind, "against": stages, "frame": outcome.case.name, **place})
-            self.changes.append(change)
-            if kind != "gained" and len(self.crops) < MOST_CROPS:
-                self.crops.append((change, self._crops_around(spot, outcome)))
+        stages_that_differ: dict[tuple[ChangeKind, Detection], list[str]] = defaultdict(list)
+        for stage, score in outcome.scores.items():
+            for difference in differences(score, outcome.scores["engine"]):
+                stages_that_differ[difference].append(stage)
+        for (kind, spot), stages in stages_that_differ.items():
+            change = Change(
+                kind=kind,
+                against=tuple(stages),
+                frame=outcome.case.name,
+                view=outcome.view.name,
+                x=round(spot.x, 1),
+                y=round(spot.y, 1),
+                area=spot.area,
+            )
+            changes.append(change)
+            if kind != "gained" and len(crops) < MOST_CROPS:
+                crops.append((change, self._crops_around(spot, outcome)))
+
+    def crops(self) -> list[tuple[Change, dict[str, bytes]]]:
+        """Returns PNGs of the frame and of each stage's mask, for the targets lost and the new false alarms."""
+        return (self._crops[False] + self._crops[True])[:MOST_CROPS]
 
     def curves(self) -> dict[str, list[CurvePoint]]:
         return {stage: curve.points() for stage, curve in self._curves.items()}
@@ -67,23 +93,15 @@ class Findings:
         ]
 
     def _crops_around(self, spot: Detection, outcome: Outcome) -> dict[str, bytes]:
-        side = max(CROP_SIDE, *spot.box[2:])
-        top, left = (
-            int(np.clip(centre - side // 2, 0, max(0, length - side)))
-            for centre, length in zip((spot.y, spot.x), outcome.truth.shape, strict=True)
-        )
-        region = np.s_[top : top + side, left : left + side]
-        scene = self._display.levels(outcome.case.frame)[region].astype(np.float32)
-        masks = {"truth": outcome.truth[region]} | {
-            s: p[region] > self._threshold for s, p in outcome.probabilities.items()
-        }
-        pictures = {"frame": cv2.normalize(scene, scene, 0, 255, cv2.NORM_MINMAX)} | {
-            n: 255 * m for n, m in masks.items()
-        }
-        return {name: encode(picture.astype(np.uint8)) for name, picture in pictures.items()}
+        crop = Crop(outcome.case.frame, spot)
+        masks = {stage: crop.mask(probability, self._threshold) for stage, probability in outcome.probabilities.items()}
+        return {"frame": crop.outlined(outcome.scores["engine"].targets, []), **masks}
 
 
-def _differences(before: FrameScore, after: FrameScore) -> Iterator[tuple[str, Detection]]:
+def differences(before: FrameScore, after: FrameScore) -> Iterator[tuple[ChangeKind, Detection]]:
+    """Yields the targets that `after` loses or gains, and its new false alarms."""
+    if before is after:
+        return
     for target, was_found, is_found in zip(after.targets, before.found, after.found, strict=True):
         if was_found != is_found:
             yield "lost" if was_found else "gained", target

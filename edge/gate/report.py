@@ -1,8 +1,8 @@
 """report.json."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from edge.bundle.manifest import DataFacts
+from edge.bundle.manifest import DataFacts, OperatingPoint
 from edge.metrics.checks import Check
 from edge.metrics.curve import CurvePoint
 from edge.metrics.task import TaskName
@@ -19,13 +19,16 @@ class Candidate(Settings):
 
     p50_ms: float | None = None
     holds_on_tune: bool | None = None
+    holds_on_test: bool | None = None
+    failures: tuple[Check, ...] = ()
     error: str | None = None
 
 
 class Change(Settings):
     kind: Literal["lost", "gained", "false_alarm"]
-    against: tuple[str, ...]  # the FP32 stages that saw it otherwise
+    against: tuple[str, ...]  # These FP32 stages saw it otherwise.
     frame: str
+    view: str
     x: float
     y: float
     area: int
@@ -34,7 +37,38 @@ class Change(Settings):
 class SizeBand(Settings):
     pixels: str
     targets: int
-    found: dict[str, int]  # by each stage
+    found: dict[str, int]  # There is a count for each stage.
+
+
+class Unchecked(Settings):
+    """A budget that only the device can check."""
+
+    name: str
+    label: str
+    limit: float
+    is_floor: bool = False
+
+
+class Basis(Settings):
+    """How much evidence the drift checks rest on."""
+
+    objects: int  # An object counts once in its recording. For camouflage, these are the recordings.
+    recordings: int
+    views: int
+
+
+class Hashes(Settings):
+    """What was gated."""
+
+    manifest: str
+    graph: str
+    data: str
+    models: dict[str, str | None]
+
+
+class Answer(Settings):
+    question: str
+    text: str
 
 
 class Report(Settings):
@@ -42,48 +76,47 @@ class Report(Settings):
     precision: Precision
     target: str
     task: TaskName
+    threshold: float
+    operating_point: OperatingPoint | None
     data: DataFacts
     frames: dict[str, int]
     evidence: Literal["sufficient", "insufficient"]
     targets_needed: int
+    basis: Basis
     stages: dict[str, dict[str, int | float | None]]
+    recordings: list[dict[str, Any]]
     checks: list[Check]
+    not_checked: list[Unchecked]
     candidates: dict[Precision, Candidate]
     changes: list[Change]
+    dim_changes: list[Change]
     curves: dict[str, list[CurvePoint]]
     by_size: list[SizeBand]
-    speed: Speed | None  # never from a simulation
-    layers: dict[str, str]  # as the runtime tells it
+    speed: Speed | None  # A simulation gives none.
+    multiply_add_shares: dict[Precision, float] | None  # They are in percent. Formats 1 and 2 do not record them.
+    layers: dict[str, str]  # This is what the runtime tells.
     float_layers: dict[str, str]
     graph_bytes: int
+    hashes: Hashes
     runtime: str
     device: str
     created: str
     advice: list[str]
+    answers: tuple[Answer, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def verdict(self) -> str:
         graph = f"the {self.precision.upper()} {'engine' if self.speed else 'graph'} for {self.target}"
         return {
-            "verified": f"Verified: {graph} holds its budgets on this device.",
-            "simulated": f"Simulated: {graph} holds its budgets in simulation. It has not run on the device.",
-            "failed": f"Failed: {graph} does not hold its budgets.",
+            "verified": f"Verified: {graph} passes its gate on this device.",
+            "simulated": f"Simulated: {graph} passes its gate in simulation. It has not run on the device.",
+            "failed": f"Failed: {graph} does not pass its gate.",
         }[self.status]
 
     @property
-    def notes(self) -> list[str]:
-        unit, notes = TASKS[self.task].unit, [self.data.caveat]
-        if self.evidence == "insufficient":
-            have = f"{self.stages['engine'][unit]} {unit}"
-            notes.append(
-                f"Evidence is insufficient: resolving these budgets takes {self.targets_needed} {unit}, not {have}."
-            )
-        if self.data.left_out:
-            notes.append(f"{self.data.left_out} frames are not counted, since the model has seen them.")
-        for precision, candidate in self.candidates.items():
-            if precision != self.precision and (candidate.error or candidate.holds_on_tune is False):
-                notes.append(candidate.error or f"{precision.upper()} misses the budgets on the tune frames.")
-        return [note for note in notes if note]
+    def summary_lines(self) -> list[str]:
+        return [self.verdict, *(f"{answer.question} {answer.text}" for answer in self.answers), *self.notes]
 
     def shown(self, value: float) -> str:
         return f"{value:.0f}" if value == int(value) else f"{value:.{TASKS[self.task].decimals}f}"

@@ -21,6 +21,7 @@ class Scored:
     truth: Truth  # These are the case's labels, or else the teacher's detections.
     probability: np.ndarray
     score: FrameScore
+    camera_shift: tuple[float, float]  # The scene has moved by this many pixels since the frame before, if known.
 
 
 class Playback:
@@ -29,6 +30,10 @@ class Playback:
     def __init__(self, predictor: Predictor) -> None:
         self._predictor = predictor
         self._history = predictor.preprocessing.new_history()
+
+    @property
+    def camera_shift(self) -> tuple[float, float]:
+        return self._history.shift if self._history else (0.0, 0.0)
 
     def probability(self, case: Case) -> np.ndarray:
         if case.place_in_run is None:
@@ -52,7 +57,8 @@ def score_cases(
         probability = playback.probability(case)
         if not np.isfinite(probability.max()):
             raise GateFailed(f"The model gave NaN or infinity on {case.name}. Build it with --precision fp32.")
-        yield Scored(case, truth, probability, task.score(probability, truth, predictor.threshold, case.fps))
+        score = task.score(probability, truth, predictor.threshold, case.fps)
+        yield Scored(case, truth, probability, score, playback.camera_shift)
 
 
 def score_samples(

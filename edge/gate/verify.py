@@ -1,131 +1,155 @@
-"""Compiles a bundle's graphs here, picks one on the tune frames and gates it on the test frames."""
+"""Compiles a bundle's graphs here, and finds the fastest one that passes the gate."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from datetime import datetime, timezone
+from typing import Any
 
 from edge.bundle.engines import Engines
-from edge.bundle.folder import PAGE, REPORT, Bundle, graph_file
+from edge.bundle.folder import PAGE, REPORT, Bundle
+from edge.bundle.released_gain import gate_preprocessing
 from edge.bundle.validation import Validation, timing_frames
 from edge.errors import EdgeError
 from edge.files import write_whole
-from edge.gate.advice import advice_for
+from edge.gate import limits
+from edge.gate.advice import SPEED_CHECKS
 from edge.gate.findings import Findings
+from edge.gate.judge import TuneJudge, passes_quantization
 from edge.gate.page import render_page
 from edge.gate.report import Candidate, Report
+from edge.gate.reporting import Attempt, report_of
 from edge.gate.trial import run_trial
-from edge.metrics.budgets import Budgets
 from edge.metrics.checks import Check
 from edge.metrics.tasks import TASKS
 from edge.progress import say
 from edge.runtime.backend import Runtime
 from edge.runtime.predictor import Predictor
-from edge.runtime.timing import Speed, measure_speed, race
+from edge.runtime.timing import measure_speed, race
 from edge.targets import Precision
 
-CHOOSING_SECONDS, GATING_SECONDS = 0.5, 1.0  # of timing
+CHOOSING_SECONDS, GATING_SECONDS = 0.5, 1.0  # The engines are timed for this long.
 
 
-def verify(bundle: Bundle, runtime: Runtime) -> Report:
-    """Writes the reports and, if the engine is real and passes, this machine's record of it."""
+def verify(bundle: Bundle, runtime: Runtime, judge: TuneJudge | None = None) -> Report:
+    """Writes the reports and, if the engine is real and passes, this machine's record of it.
+
+    A build gives the judge that has already scored some of the graphs on the tune frames.
+    """
     bundle.check_files()
     manifest, engines = bundle.manifest, Engines(bundle, runtime)
-    task, budgets = TASKS[manifest.task], manifest.budgets
-    validation, findings = Validation(bundle.folder, manifest.validation), Findings(manifest)
+    preprocessing, validation = gate_preprocessing(manifest), Validation.of(bundle)
+    if judge is None:
+        judge = TuneJudge(
+            TASKS[manifest.task], validation, runtime, preprocessing, manifest.threshold, manifest.budgets
+        )
     with ExitStack() as cleanup:
-        predictors, candidates = _compile_all(engines, cleanup)
-        precision = _choose(bundle, predictors, candidates, try_all=runtime.is_simulated)
-        predictor = predictors[precision]
-        tested = run_trial(task, predictor, validation.cases("test", "Scoring test frames"), findings.add_tested)
-        stages = {stage: task.summary(scores) for stage, scores in tested.scores.items()}
-        checks = [*tested.checks(budgets), task.blindness_floor(stages["engine"], budgets)]
-        if any(frame.role == "unlabelled" for frame in manifest.validation):
-            cases = validation.cases("unlabelled", "Scoring unlabelled frames")
-            for check in run_trial(task, predictor, cases, findings.add_changes).checks(budgets):
-                checks.append(check.model_copy(update={"frames": ("unlabelled",), "needed": 0}))
-        speed = None
-        if not runtime.is_simulated:
-            speed = measure_speed(predictor, timing_frames(bundle), GATING_SECONDS, precision in manifest.screened)
-            checks += _speed_checks(speed, budgets)
-        layers = predictor.backend.layer_precisions()
-
-    passed, needed = all(check.passed for check in checks), max(check.needed for check in checks)
-    report = Report(
-        status="failed" if not passed else "simulated" if runtime.is_simulated else "verified",
-        precision=precision,
-        target=manifest.target_name,
-        task=manifest.task,
-        data=manifest.data,
-        frames={role: sum(f.role == role for f in manifest.validation) for role in ("tune", "test", "unlabelled")},
-        evidence="sufficient" if stages["engine"][task.unit] >= needed else "insufficient",
-        targets_needed=needed,
-        stages=stages,
-        checks=checks,
-        candidates=candidates,
-        changes=findings.changes,
-        curves=findings.curves(),
-        by_size=findings.by_size(),
-        speed=speed,
-        layers=layers,
-        float_layers=manifest.graphs[precision],
-        graph_bytes=(bundle.folder / graph_file(precision)).stat().st_size,
-        runtime=runtime.name,
-        device=runtime.device,
-        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-        advice=advice_for(checks, manifest, precision, stages),
-    )
-    engines.record(precision, passed)
+        contest = _Contest(engines, validation, judge, cleanup)
+        attempt = contest.best_attempt()
+    report = report_of(attempt, contest.candidates, bundle, runtime)
+    engines.record(attempt.precision, attempt.passed)
     write_whole(bundle.folder / REPORT, report.model_dump_json(indent=1))
-    write_whole(bundle.folder / PAGE, render_page(report, manifest, findings.crops))
+    write_whole(bundle.folder / PAGE, render_page(report, manifest, attempt.findings))
     return report
 
 
-def _compile_all(engines: Engines, cleanup: ExitStack) -> tuple[dict[Precision, Predictor], dict[Precision, Candidate]]:
-    """A graph that does not compile here is passed over, and reported, as long as another does."""
-    predictors, candidates, graphs = {}, {}, list(engines.bundle.manifest.graphs)
-    for precision in graphs:
+class _Contest:
+    """Takes the graphs from the fastest to the most exact, and notes in `candidates` what it learns of each."""
+
+    def __init__(self, engines: Engines, validation: Validation, judge: TuneJudge, cleanup: ExitStack) -> None:
+        self._engines, self._validation, self._judge, self._cleanup = engines, validation, judge, cleanup
+        self._bundle, self._manifest = engines.bundle, engines.bundle.manifest
+        self._is_timed = not engines.runtime.is_simulated
+        self._predictors: dict[Precision, Predictor] = {}
+        self.candidates = dict.fromkeys(self._manifest.graphs, Candidate())
+
+    def best_attempt(self) -> Attempt:
+        """Returns the first attempt that passes. If none does, the first that quantization is not to blame in."""
+        attempts = []
+        for precision in self._worth_testing():
+            attempt = self._tested(precision)
+            attempts.append(attempt)
+            if attempt.passed:
+                return attempt
+            if all(check.name in SPEED_CHECKS for check in attempt.checks if not check.passed):
+                return attempt  # The graphs that remain are slower still.
+        if not attempts:
+            raise EdgeError(list(self.candidates.values())[-1].error)
+        return next((attempt for attempt in attempts if _fails_for_other_reasons(attempt.checks)), attempts[-1])
+
+    def _worth_testing(self) -> Iterator[Precision]:
+        """A graph that fails on the tune frames waits until the others have failed too."""
+        order, waiting, is_any_tested = self._by_speed(), [], False
+        for precision in order:
+            if not self._compile(precision):
+                continue
+            is_last = precision == order[-1]
+            if is_last or self._passes_on_tune(precision):
+                is_any_tested = True
+                yield precision
+            else:
+                waiting.append(precision)
+        unharmed = [precision for precision in waiting if passes_quantization(self.candidates[precision].failures)]
+        yield from unharmed or ([] if is_any_tested else waiting[-1:])
+
+    def _by_speed(self) -> list[Precision]:
+        """The target's usual precisions are timed. A last resort is compiled only if needed, which can take minutes."""
+        graphs = list(self._manifest.graphs)
+        if not self._is_timed:
+            return graphs
+        usual = [precision for precision in graphs if precision in self._manifest.target.precisions]
+        compiled = [precision for precision in usual if self._compile(precision)]
+        times = race([self._predictors[precision].backend.infer for precision in compiled], CHOOSING_SECONDS)
+        for precision, milliseconds in zip(compiled, times, strict=True):
+            self._note(precision, p50_ms=milliseconds)
+        fastest_first = [precision for _, precision in sorted(zip(times, compiled, strict=True))]
+        return fastest_first + [precision for precision in graphs if precision not in usual]
+
+    def _compile(self, precision: Precision) -> bool:
+        """A graph that does not compile here is passed over, and reported."""
+        if precision in self._predictors:
+            return True
         try:
-            predictors[precision] = predictor = engines.predictor(precision)
+            backend = self._cleanup.enter_context(self._engines.predictor(precision).backend)
         except EdgeError as error:
-            if precision == graphs[-1] and not predictors:
-                raise
-            say(str(error))
-            candidates[precision] = Candidate(error=str(error))
-            continue
-        cleanup.callback(predictor.backend.close)
-        candidates[precision] = Candidate()
-    if not engines.runtime.is_simulated:
-        times = race([predictor.backend.infer for predictor in predictors.values()], CHOOSING_SECONDS)
-        candidates |= {precision: Candidate(p50_ms=ms) for precision, ms in zip(predictors, times, strict=True)}
-    return predictors, candidates
+            if len(self.candidates) > 1:
+                say(str(error))
+            self._note(precision, error=str(error))
+            return False
+        self._predictors[precision] = Predictor(backend, gate_preprocessing(self._manifest), self._manifest.threshold)
+        return True
+
+    def _passes_on_tune(self, precision: Precision) -> bool:
+        checks = self._judge.checks(self._bundle.graph(precision), self._predictors[precision])
+        failures = tuple(check for check in checks if not check.passed)
+        self._note(precision, holds_on_tune=not failures, failures=failures)
+        return not failures
+
+    def _tested(self, precision: Precision) -> Attempt:
+        manifest, predictor = self._manifest, self._predictors[precision]
+        task, budgets, findings = TASKS[manifest.task], manifest.budgets, Findings(manifest)
+        trial = run_trial(task, predictor, self._validation, "test", budgets, findings.add_tested)
+        checks = trial.checks + limits.floors(trial.evidence, "engine", manifest)
+        checks += limits.false_alarm_limit(trial.evidence, manifest)
+        if self._validation.count("unlabelled"):
+            extra = run_trial(task, predictor, self._validation, "unlabelled", budgets, findings.add_changes)
+            checks += map(_on_unlabelled_frames, extra.checks)
+        speed = None
+        if self._is_timed:
+            is_screened = precision in manifest.screened
+            speed = measure_speed(predictor, timing_frames(self._bundle), GATING_SECONDS, is_screened)
+            checks += limits.speed_checks(speed, budgets)
+            self._note(precision, p50_ms=self.candidates[precision].p50_ms or speed.forward.p50_ms)
+        failures = tuple(check for check in checks if not check.passed)
+        self._note(precision, holds_on_test=not failures, failures=failures)
+        return Attempt(precision, trial.evidence, checks, findings, speed, predictor.backend.layer_precisions())
+
+    def _note(self, precision: Precision, **facts: Any) -> None:
+        self.candidates[precision] = self.candidates[precision].model_copy(update=facts)
 
 
-def _choose(
-    bundle: Bundle, predictors: dict[Precision, Predictor], candidates: dict[Precision, Candidate], try_all: bool
-) -> Precision:
-    """The fastest that holds every budget on the tune frames; else the fastest that quantization is not to
-    blame in; else the most exact. Notes in `candidates` what it saw."""
-    manifest = bundle.manifest
-    by_speed = sorted(predictors, key=lambda precision: candidates[precision].p50_ms or 0)
-    failures: dict[Precision, list[Check]] = {}
-    for precision in by_speed if len(by_speed) > 1 else []:
-        cases = Validation(bundle.folder, manifest.validation).cases("tune", f"Scoring {precision} on tune frames")
-        checks = run_trial(TASKS[manifest.task], predictors[precision], cases).checks(manifest.budgets)
-        failures[precision] = [check for check in checks if not check.passed]
-        candidates[precision] = candidates[precision].model_copy(update={"holds_on_tune": not failures[precision]})
-        if not failures[precision] and not try_all:
-            break
-    clean = [precision for precision, failed in failures.items() if not failed]
-    blameless = [precision for precision, failed in failures.items() if all(c.scope == "total" for c in failed)]
-    return [*clean, *blameless, list(predictors)[-1]][0]
+def _fails_for_other_reasons(checks: Sequence[Check]) -> bool:
+    return all(check.passed for check in checks if check.against == "quantization" or check.name == "finite")
 
 
-def _speed_checks(speed: Speed, budgets: Budgets) -> list[Check]:
-    """A sensor must keep up in any scene, so the slower case counts."""
-    checks, cases = [], list(filter(None, (speed.end_to_end, speed.worst_case)))
-    if budgets.min_fps:
-        fps = min(case.fps for case in cases)
-        checks.append(Check(name="min_fps", label="Frames a second", value=fps, limit=budgets.min_fps, is_floor=True))
-    if budgets.max_p99_ms:
-        p99 = max(case.p99_ms for case in cases)
-        checks.append(Check(name="max_p99_ms", label="p99 latency, ms", value=p99, limit=budgets.max_p99_ms))
-    return checks
+def _on_unlabelled_frames(check: Check) -> Check:
+    """These frames are an extra guard. They can fail an engine, but the evidence is judged on the labelled ones."""
+    return check.model_copy(update={"frames": ("unlabelled", *check.frames), "interval": None, "needed": 0})

@@ -25,6 +25,13 @@ class Counts(NamedTuple):
 
 class Camouflage(Task):
     labels: ClassVar = {"s_measure": "S-measure", "e_measure": "E-measure", "f_measure": "F-measure", "mae": "MAE"}
+    columns, row_columns = labels, tuple(labels)
+    meanings: ClassVar = {
+        "s_measure": "How well the outline's structure matches, from 0 to 1.",
+        "e_measure": "How well pixels and the whole picture match, from 0 to 1.",
+        "f_measure": "Overlap with the object, from 0 to 1.",
+        "mae": "The mean error of a pixel. Lower is better.",
+    }
     unit, decimals = "frames", 4
     tallies = ("frames",)
 
@@ -63,6 +70,9 @@ class Camouflage(Task):
     def blindness_floor(self, summary: Summary, budgets: Budgets) -> Check:
         value, limit = summary["s_measure"] or 0, budgets.min_s_measure
         return Check(name="min_s_measure", label="S-measure", value=value, limit=limit, is_floor=True)
+
+    def rank(self, summary: Summary) -> tuple[float, ...]:
+        return (summary["s_measure"] or 0,)
 
 
 def _f_measure(hits: np.ndarray, false: np.ndarray) -> float:

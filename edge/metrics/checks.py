@@ -38,5 +38,11 @@ class Check(Settings):
         """Whether the whole interval lies on one side of the limit."""
         return self.interval is None or self.allows(self.interval[0]) == self.allows(self.interval[1])
 
+    @property
+    def result(self) -> str:
+        if not self.passed:
+            return "FAIL"
+        return "pass" if self.resolved else "pass, unresolved"
+
     def allows(self, value: float) -> bool:
         return value >= self.limit - SLACK if self.is_floor else value <= self.limit + SLACK

@@ -26,7 +26,7 @@ class Comparison:
         self.task = task
         names, self._recording_of = np.unique(recordings, return_inverse=True)
         self.recordings = len(names)
-        self.objects = count_objects(baseline[0], recordings) if task.unit == "targets" else self.recordings
+        self.objects = count_objects(task, baseline[0], recordings)
 
         before = self._by_recording([[score.counts for score in view] for view in baseline])
         after = self._by_recording([[score.counts for score in view] for view in candidate])
@@ -92,8 +92,10 @@ class Comparison:
         return totals
 
 
-def count_objects(scores: Sequence[FrameScore], recordings: Sequence[str]) -> int:
+def count_objects(task: Task, scores: Sequence[FrameScore], recordings: Sequence[str]) -> int:
     """A recording holds as many objects as its labels name, or else as its fullest frame shows."""
+    if task.unit != "targets":
+        return len(set(recordings))
     fullest: dict[str, int] = {}
     named: dict[str, set[int]] = {}
     for score, recording in zip(scores, recordings, strict=True):

@@ -40,6 +40,25 @@ class Counts(NamedTuple):
 
 class SmallTarget(Task):
     labels: ClassVar = {"miou": "mIoU", "niou": "nIoU", "f1": "F1", "pd": "Pd", "fa": "Fa", "fa_pixels": "Fa pixels"}
+    columns: ClassVar = {
+        "pd": "Pd",
+        "false_alarms_per_frame": "Alarms/frame",
+        "false_alarms_per_minute": "Alarms/min",
+        "fa": "Fa",
+        "miou": "mIoU",
+        "niou": "nIoU",
+        "f1": "F1",
+    }
+    row_columns = "pd", "false_alarms_per_frame", "false_alarms_per_minute", "miou"
+    meanings: ClassVar = {
+        "pd": "Targets found, in percent.",
+        "false_alarms_per_frame": "False alarms in an average frame.",
+        "false_alarms_per_minute": "False alarms in a minute of video, counted in every frame.",
+        "fa": "Pixels of false alarms, per million pixels.",
+        "miou": "Overlap of the flagged pixels with the targets' pixels, in percent.",
+        "niou": "That overlap for each frame, averaged.",
+        "f1": "Another measure of that overlap, in percent.",
+    }
     unit, decimals = "targets", 2
     tallies = "targets", "found", "false_alarms"
 
@@ -122,6 +141,9 @@ class SmallTarget(Task):
 
     def blindness_floor(self, summary: Summary, budgets: Budgets) -> Check:
         return Check(name="min_pd", label="Pd", value=summary["pd"] or 0, limit=budgets.min_pd, is_floor=True)
+
+    def rank(self, summary: Summary) -> tuple[float, ...]:
+        return 100 if summary["pd"] is None else summary["pd"], -(summary["false_alarms_per_frame"] or 0)
 
     def flooding_floors(self, scores: Sequence[FrameScore], budgets: Budgets, is_labelled: bool) -> list[Check]:
         total = Counts(*np.sum([score.counts for score in scores], axis=0).tolist())

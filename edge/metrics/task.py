@@ -31,7 +31,10 @@ class FrameScore:
 
 
 class Task(ABC):
-    labels: ClassVar[dict[str, str]]  # These metrics are worth a column. The first that is not None leads.
+    labels: ClassVar[dict[str, str]]  # These are the field's usual metrics. The first picks the best checkpoint.
+    columns: ClassVar[dict[str, str]]  # A table of scores has these.
+    row_columns: ClassVar[tuple[str, ...]]  # A table with a row for each recording has these.
+    meanings: ClassVar[dict[str, str]]  # The pages define each metric with these words.
     unit: ClassVar[str]  # This metric counts how much evidence there is.
     tallies: ClassVar[tuple[str, ...]]  # These metrics are whole numbers.
     decimals: ClassVar[int]
@@ -56,6 +59,10 @@ class Task(ABC):
     def blindness_floor(self, summary: Summary, budgets: Budgets) -> Check:
         """A blind engine must not pass by matching a blind reference."""
 
+    @abstractmethod
+    def rank(self, summary: Summary) -> tuple[float, ...]:
+        """Sorting by this puts the worst first."""
+
     def flooding_floors(self, scores: Sequence[FrameScore], budgets: Budgets, is_labelled: bool) -> list[Check]:
         """Nor must one that fires everywhere. These floors are for tasks whose first floor does not stop it."""
         return []
@@ -65,6 +72,9 @@ class Task(ABC):
         known = {name: float(value) for name, value in metrics.items() if not math.isnan(value)}
         whole = {name: round(known[name]) for name in self.tallies}
         return dict.fromkeys(metrics) | known | whole
+
+    def shown(self, metric: str, value: float | None) -> str:
+        return "-" if value is None else f"{value:.{self.decimals + (metric == 'false_alarms_per_frame')}f}"
 
 
 def ratio(part: np.ndarray | float, whole: np.ndarray | float, empty: float = math.nan) -> np.ndarray:

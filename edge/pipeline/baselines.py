@@ -1,56 +1,152 @@
-"""Writes a bundle's validation frames, with what the FP32 models predict on them."""
+"""Writes a bundle's validation frames, with what the FP32 models predict on each view of them."""
 
-from functools import cache
+import gzip
+import hashlib
+import io
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from edge.bundle.manifest import Role, ValidationFrame
-from edge.bundle.validation import Case, Validation, pack, unpack
+from edge.bundle.packing import pack_frames, pack_maps, pack_truth
+from edge.bundle.validation import TRAINED_ON, Validation, baseline_key
+from edge.bundle.views import FIRST_VIEWS, PLAIN, View, first_views
+from edge.data.cases import Case, read_cases
 from edge.data.samples import Sample
 from edge.errors import EdgeError
-from edge.files import file_digest, write_whole
+from edge.gate.evidence import own_baseline
+from edge.gate.sampling import RUN_LENGTH, short_runs
+from edge.gate.scoring import Playback
+from edge.gate.trial import agreement_tolerance
+from edge.metrics.curve import FAINTEST
 from edge.metrics.tasks import TASKS
-from edge.pipeline.cache import cache_path, code_digest
+from edge.pipeline.cache import cached
 from edge.pipeline.models import Model
 from edge.progress import tracked
 from edge.runtime.predictor import Predictor
 
-PREDICTING_CODE = (
-    *(
-        "networks/*.py",
-        "pipeline/onnx_model.py",
-        "training/torch_backend.py",
-        "runtime/predictor.py",
-        "runtime/tiling.py",
-    ),
-    *("data/images.py", "data/preprocess.py", "data/agc.py"),
-)
+# Video is thinned to this many pixels, which for the test frames is 768 frames of 320x256.
+MOST_VIDEO_PIXELS: dict[Role, float] = {"test": 63e6, "tune": 21e6, "unlabelled": 21e6}
+MOST_VIDEO_FRAMES: dict[Role, int] = {"test": 768, "tune": 256, "unlabelled": 256}
+LEAST_VIDEO_FRAMES = 4 * RUN_LENGTH
+# Frames times views. Beyond this the rounding noise is small beside the differences between frames.
+ENOUGH_FRAME_VIEWS: dict[Role, int] = {"test": 512, "tune": 256, "unlabelled": 0}
+MOST_VIEWS = 32
+MOST_MULTIPLY_ADDS = 5e12  # For one role's views in FP32. It bounds the time that a large model takes.
 
 
 def write_validation(
-    folder: Path, samples: dict[Role, list[Sample]], models: dict[str, Model], threshold: float
+    folder: Path, samples: Mapping[Role, Sequence[Sample]], models: Mapping[str, Model], threshold: float
 ) -> Validation:
-    @cache
-    def predictor(model: Model) -> Predictor:
-        return Predictor(model.backend(), model.preprocessing, threshold)
-
-    def prediction(model: Model, sample: Sample, frame: np.ndarray) -> np.ndarray:
-        settings = model.digest, model.preprocessing.model_dump(), threshold, code_digest(*PREDICTING_CODE)
-        path = cache_path("predictions", settings, file_digest(sample.image), suffix=".tiff")
-        if path.exists():
-            return unpack(np.fromfile(path, np.uint8))
-        probability = predictor(model).probability(frame)
-        if not np.isfinite(probability).all():
-            raise EdgeError(f"{model.name} gives NaN or infinity on {sample.name}, in FP32. Train or export it again.")
-        probability = TASKS[model.task].compact(probability, min(threshold, 0.02))
-        write_whole(path, pack(probability).tobytes())
-        return probability
-
+    kept = {role: _thinned(group, role) for role, group in samples.items() if group}
+    views = {role: _views(group, role, list(models.values())) for role, group in kept.items()}
+    baselines = {stage: _Baseline(model, threshold) for stage, model in models.items()}
+    (folder / TRAINED_ON).parent.mkdir(exist_ok=True)
     frames: list[ValidationFrame] = []
-    for role, sample in tracked([(role, s) for role, group in samples.items() for s in group], "Running FP32"):
-        frame, truth = sample.read()
-        frames.append(ValidationFrame(name=sample.name, role=role, file=f"validation/{role}{len(frames)}.npz"))
-        baselines = {stage: prediction(model, sample, frame) for stage, model in models.items()}
-        Case(sample.name, frame, truth, baselines).save(folder / frames[-1].file)
-    return Validation(folder, frames)
+    for role, group in kept.items():
+        for run in _runs(read_cases(tracked(group, f"Running FP32 on the {role} frames"))):
+            arrays = pack_frames([case.frame for case in run])
+            for number, case in enumerate(run):
+                arrays |= pack_truth(case.truth, number)
+            for stage, baseline in baselines.items():
+                # Dim views test quantization alone, so a pruned model's reference skips them.
+                is_own = stage == own_baseline(models)
+                wanted = {
+                    baseline_key(stage, n): view for n, view in enumerate(views[role]) if is_own or not view.is_dim
+                }
+                arrays |= baseline.predictions(run, wanted)
+            file = f"validation/{role}{len(frames)}.npz"
+            (folder / file).write_bytes(_archive(arrays))
+            frames += [_entry(case, role, file) for case in run]
+    keys = sorted(frozenset[str]().union(*(model.trained_on for model in models.values())))
+    (folder / TRAINED_ON).write_bytes(gzip.compress("\n".join(keys).encode(), mtime=0))
+    return Validation(folder, tuple(frames), views)
+
+
+class _Baseline:
+    """An FP32 model, which is loaded only if the cache lacks one of its predictions."""
+
+    def __init__(self, model: Model, threshold: float) -> None:
+        self._model, self._threshold = model, threshold
+
+    def predictions(self, run: Sequence[Case], views: Mapping[str, View]) -> dict[str, np.ndarray]:
+        def compute() -> bytes:
+            return _archive({key: pack_maps(self._maps(run, view)) for key, view in views.items()})
+
+        settings = self._model.digest, self._model.preprocessing.model_dump(), self._threshold
+        frames = [(case.place_in_run, _digest(case.frame)) for case in run]
+        described = {key: view.model_dump() for key, view in views.items()}
+        with np.load(io.BytesIO(cached("predictions", (settings, frames, described), compute))) as archive:
+            return dict(archive)
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return self._model.predictor()
+
+    def _maps(self, run: Sequence[Case], view: View) -> list[np.ndarray]:
+        # The curve is drawn from the plain view. The others need only what lies near or above the threshold.
+        near_threshold = self._threshold - agreement_tolerance(self._threshold)
+        floor = min(FAINTEST, near_threshold) if view == PLAIN else near_threshold
+        playback, maps = Playback(self._predictor), []
+        for case in run:
+            probability = playback.probability(replace(case, frame=view(case.frame)))
+            if not np.isfinite(probability).all():
+                name = self._model.name
+                raise EdgeError(f"{name} gives NaN or infinity on {case.name}, in FP32. Train or export it again.")
+            maps.append(TASKS[self._model.task].compact(view.restore(probability), floor))
+        return maps
+
+
+def _thinned(samples: Sequence[Sample], role: Role) -> list[Sample]:
+    areas = [math.prod(sample.identity().size) for sample in samples if sample.index is not None]
+    affordable = int(MOST_VIDEO_PIXELS[role] / max(areas, default=1))
+    return short_runs(samples, max(LEAST_VIDEO_FRAMES, min(affordable, MOST_VIDEO_FRAMES[role])))
+
+
+def _views(samples: Sequence[Sample], role: Role, models: Sequence[Model]) -> tuple[View, ...]:
+    """Few frames get many views. One large camouflaged object averages out its own rounding noise."""
+    if models[0].task == "camouflage":
+        return FIRST_VIEWS
+    work_of_one_view = sum(_multiply_adds(model, samples) for model in models)
+    affordable = int(MOST_MULTIPLY_ADDS / max(work_of_one_view, 1))
+    return first_views(min(round(ENOUGH_FRAME_VIEWS[role] / len(samples)), affordable, MOST_VIEWS))
+
+
+def _multiply_adds(model: Model, samples: Sequence[Sample]) -> float:
+    tiles = float(len(samples))
+    if model.preprocessing.fit == "native":
+        tile_area = math.prod(model.preprocessing.size)
+        tiles = sum(max(1, math.prod(sample.identity().size) / tile_area) for sample in samples)
+    return tiles * (model.facts().multiply_adds or 0)
+
+
+def _runs(cases: Iterator[Case]) -> Iterator[list[Case]]:
+    """Runs that happen to touch are cut apart again, so that no file holds more than one."""
+    run: list[Case] = []
+    for case in cases:
+        place = None if case.place_in_run is None else case.place_in_run % RUN_LENGTH
+        if run and not place:
+            yield run
+            run = []
+        run.append(replace(case, place_in_run=place))
+    yield run
+
+
+def _entry(case: Case, role: Role, file: str) -> ValidationFrame:
+    return ValidationFrame(
+        name=case.name, role=role, file=file, recording=case.recording, place_in_run=case.place_in_run, fps=case.fps
+    )
+
+
+def _archive(arrays: Mapping[str, np.ndarray]) -> bytes:
+    content = io.BytesIO()
+    np.savez(content, **arrays)  # type: ignore[arg-type]
+    return content.getvalue()
+
+
+def _digest(frame: np.ndarray) -> str:
+    return hashlib.sha256(f"{frame.shape} {frame.dtype}".encode() + frame.tobytes()).hexdigest()
