@@ -47,19 +47,19 @@ def input_form(model: ir.Model, name: object) -> InputForm:
     return InputForm(batch, channels, height, width, is_channels_last, has_batch_axis, is_bytes)
 
 
-def adapt_input(model: ir.Model, form: InputForm, shape: tuple[int, int, int]) -> None:
-    """Edits the graph in place, to compute in FP32 on one input of (channels, height, width)."""
+def adapt_input(model: ir.Model, form: InputForm, shape: tuple[int, int, int], batch: int = 1) -> None:
+    """Edits the graph in place, to compute in FP32 on a batch of inputs of (channels, height, width)."""
     graph = model.graph
     for index, node in enumerate(graph):
         node.name = node.name or f"{node.op_type}_{index}"
         _widen_to_fp32(node)
-        if form.batch not in (1, None):
+        if form.batch not in (batch, None):
             _set_batch_to_one(node, form.batch)
         for value in node.outputs:
             value.type = value.shape = None  # They may hold for another size or type.
 
     own = next(value for value in graph.inputs if not value.is_initializer())
-    value = frame = ir.val(INPUT_NAME, FLOAT, ir.Shape((1, *shape)))
+    value = frame = ir.val(INPUT_NAME, FLOAT, ir.Shape((batch, *shape)))
     if form.is_channels_last:
         value = add_node(graph, "Transpose", "edge/channels_last", [value], perm=[0, 2, 3, 1])
     if not form.has_batch_axis:

@@ -17,6 +17,7 @@ def rewritten(model: ir.Model, target: Target) -> ir.Model:
     for node in list(model.graph):
         if node.op_type == "DepthToSpace":
             _shuffle_whole_pixels(node)
+            _shuffle_by_transposing(node)
         elif node.op_type == "Relu":
             _merge_heads(node.outputs[0], target.channel_multiple)
         elif node.op_type == "LayerNormalization" and target.tensorrt_rules:
@@ -58,6 +59,21 @@ def _shuffle_whole_pixels(shuffle: ir.Node) -> None:
     if (offsets := bias(conv)) is not None:
         set_constant(conv, 2, offsets[order])
     shuffle.attributes["mode"] = ir.AttrString("mode", "DCR")
+
+
+def _shuffle_by_transposing(shuffle: ir.Node) -> None:
+    """For one output plane, a channels-last runtime then moves short rows, where it would move single pixels."""
+    graph, source, result = shuffle.graph, operand(shuffle, 0), shuffle.outputs[0]
+    if graph is None or result.shape is None or not result.shape.is_static() or result.is_graph_output():
+        return
+    batch, planes, height, width = result.shape.numpy()
+    if planes > 1:
+        return
+    side = shuffle.attributes.get_int("blocksize") or 1
+    pixels = add_node(graph, "Transpose", f"{shuffle.name}/channels_last", [source], perm=[0, 2, 3, 1])
+    blocks = add_node(graph, "Reshape", f"{shuffle.name}/blocks", [pixels, [-1, width // side, side, side]])
+    rows = add_node(graph, "Transpose", f"{shuffle.name}/rows", [blocks], perm=[0, 2, 1, 3])
+    result.replace_all_uses_with(add_node(graph, "Reshape", f"{shuffle.name}/plane", [rows, [batch, 1, height, width]]))
 
 
 def _merge_heads(features: ir.Value, lanes: int) -> None:

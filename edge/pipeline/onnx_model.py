@@ -85,28 +85,42 @@ class OnnxModel(Model):
     @cached_property
     def _adapted(self) -> ir.Model:
         """This is the user's graph with our input and output."""
-        model = ir.from_proto(self.proto)
-        model.ir_version, graph = NEWEST_IR_VERSION, model.graph
-        adapt_input(model, self.form, self.preprocessing.shape)
-        undo_argmax(graph)
-        outputs = {value.name or "": value for value in graph.outputs}
-        samples = dict(zip(outputs, self._sample_outputs(tidied(model)), strict=True))
+        model = self._with_our_input(batch=1)
+        samples = self._sample_outputs(model, batch=1)
         chosen = chosen_output(samples, self.options.output_name, self.name)
-        kind = output_kind(graph, samples[chosen], self.options.output, self.name)
-        end_in_probability(graph, outputs[chosen], samples[chosen], kind, self.preprocessing.shape[1:])
+        if self.form.batch not in (1, None):
+            self._check_batch_of_one(samples[chosen], chosen, self.form.batch)
+        kind = output_kind(model.graph, samples[chosen], self.options.output, self.name)
+        result = next(value for value in model.graph.outputs if value.name == chosen)
+        end_in_probability(model.graph, result, samples[chosen], kind, self.preprocessing.shape[1:])
         return tidied(without_vanishing_weights(model))
 
-    def _sample_outputs(self, model: ir.Model) -> list[np.ndarray]:
+    def _with_our_input(self, batch: int) -> ir.Model:
+        model = ir.from_proto(self.proto)
+        model.ir_version = NEWEST_IR_VERSION
+        adapt_input(model, self.form, self.preprocessing.shape, batch)
+        undo_argmax(model.graph)
+        return tidied(model)
+
+    def _sample_outputs(self, model: ir.Model, batch: int) -> dict[str, np.ndarray]:
         """Returns, for each output, what it gives for a scene with targets and for one of noise."""
         width, height = self.preprocessing.size
         noise = np.random.default_rng(0).integers(0, 256, (height, width), np.uint8)
-        inputs = [self.preprocessing.planes(frame)[None] for frame in (demo_scene(1, width, height)[0], noise)]
+        scenes = [self.preprocessing.planes(frame) for frame in (demo_scene(1, width, height)[0], noise)]
         try:
             probe = Probe(model)
-            return [np.stack(values) for values in zip(*map(probe, inputs), strict=True)]
+            results = [probe(np.stack([planes] * batch)) for planes in scenes]
         except Exception as error:  # ONNX Runtime's errors share no base class.
             fix = "Check --size" if self.form.batch in (1, None) else "Export it with a batch size of 1"
             raise EdgeError(f"{self.name} does not run at {width}x{height}: {str(error)[:300]}. {fix}.") from None
+        names = [value.name or "" for value in model.graph.outputs]
+        return {name: np.stack(values) for name, values in zip(names, zip(*results, strict=True), strict=True)}
+
+    def _check_batch_of_one(self, alone: np.ndarray, output: str, batch: int) -> None:
+        """A number in the graph that equals the batch size may mean something else."""
+        together = self._sample_outputs(self._with_our_input(batch), batch)[output][:, :1]
+        if together.shape != alone.shape or not np.allclose(together, alone, rtol=1e-3, atol=1e-3):
+            raise EdgeError(f"{self.name} works only on batches of {batch}. Export it with a batch size of 1.")
 
 
 def _preprocessing(form: InputForm, options: OnnxOptions, path: Path) -> Preprocessing:

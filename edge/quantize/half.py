@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from edge.graph.edit import FLOAT, HALF, add_constant, add_node, constant, is_named, tidied
+from edge.graph.edit import FLOAT, HALF, add_constant, add_node, constant, is_named, operand, tidied
 from edge.graph.probe import peaks_over
 from edge.graph.rewrites import PLAIN_NORM
 
@@ -39,7 +39,7 @@ def fp32_nodes(model: ir.Model, tiles: Iterable[np.ndarray], names: tuple[str, .
             reason = "the network or the calibration recipe keeps it in FP32"
         elif not peak <= LARGEST_HALF / HEADROOM:
             reason = f"reaches {peak:.3g}, too near FP16's limit"
-        elif node.op_type in ALWAYS_FP32 or has_tiny_constant or is_named(node, [PLAIN_NORM]):
+        elif node.op_type in ALWAYS_FP32 or has_tiny_constant or _is_part_of_a_norm(node):
             reason = "needs FP32's precision"
         else:
             continue
@@ -47,6 +47,14 @@ def fp32_nodes(model: ir.Model, tiles: Iterable[np.ndarray], names: tuple[str, .
         if node.op_type in ONLY_MOVES:
             peaks |= dict.fromkeys(node.outputs, peak)
     return reasons
+
+
+def _is_part_of_a_norm(node: ir.Node) -> bool:
+    """A norm that is written out squares its input, and divides by a square root."""
+    if node.op_type == "Mul" and node.inputs[0] is node.inputs[1]:
+        return True
+    divisor = operand(node, 1).producer() if node.op_type == "Div" else None
+    return (divisor is not None and divisor.op_type == "Sqrt") or is_named(node, [PLAIN_NORM])
 
 
 def _floats(values: Iterable[ir.Value | None]) -> list[ir.Value]:

@@ -13,8 +13,9 @@ SMALL_SHARE = 0.05  # A layer with less than this share of the multiply-adds is 
 
 def unsuited_to_int8(model: ir.Model, target: Target, float_names: tuple[str, ...]) -> dict[str, str]:
     """Returns the layers that stay in float, each with the reason."""
-    reasons = {}
-    for name, layer in weighted_layers(model).items():
+    layers, reasons = weighted_layers(model), {}
+    feeding_others = {source for layer in layers.values() for source in _sources(operand(layer, 0))}
+    for name, layer in layers.items():
         kernel, groups = weights(layer), layer.attributes.get_int("group", 1)
         if is_named(layer, float_names):
             reasons[name] = "the network or the calibration recipe keeps it in float"
@@ -26,6 +27,8 @@ def unsuited_to_int8(model: ir.Model, target: Target, float_names: tuple[str, ..
             reasons[name] = "reads the frame, which may have more than 8 bits"
         elif min(kernel.shape[:2]) < target.least_int8_channels:
             reasons[name] = "too narrow to gain from INT8 on this target"
+        elif target.quantized_outputs and layer not in feeding_others:
+            reasons[name] = "gives logits, which this target's INT8 layers would round"
     return reasons
 
 

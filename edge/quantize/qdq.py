@@ -9,7 +9,10 @@ import onnx_ir as ir
 
 from edge.graph.edit import add_constant, add_node, operand, output_axis, tidied
 from edge.quantize.half import SMALLEST_HALF
+from edge.quantize.placement import int8_writers, origin_of, selects, written_by
 from edge.targets import Target
+
+SMALLEST_PEAK = 1e-6  # A tensor that calibration saw only as 0 still needs a scale.
 
 
 class Range(NamedTuple):
@@ -20,46 +23,48 @@ class Range(NamedTuple):
 @dataclass(frozen=True)
 class LayerScales:
     input_range: Range
+    output_range: Range
     weight_scales: np.ndarray  # There is one for each output channel.
     weights: np.ndarray  # These are on the scales' grid already, or are to be rounded to it.
 
 
 def with_int8(model: ir.Model, layers: Mapping[str, LayerScales], target: Target) -> ir.Model:
-    """Quantizes those layers' inputs and weights. Biases and outputs stay float."""
+    """Quantizes those layers' inputs and weights, and the results that may stay INT8. Biases stay float."""
     model = model.clone()
-    quantized: dict[ir.Value, ir.Value] = {}
+    nodes = [node for node in model.graph if node.name in layers]
+    inputs = {operand(node, 0): layers[node.name or ""].input_range for node in nodes}
+    outputs = {written_by(node): layers[node.name or ""].output_range for node in int8_writers(model, layers, target)}
+    written = {value: inputs.get(value, own) for value, own in outputs.items()}
+    # A tensor that only selects from a quantized one takes the same range, so that it is not rounded twice.
+    enlarged = [node.outputs[0] for node in model.graph if node.op_type == "Resize" and selects(node)]
+    shared = written | {value: written[origin_of(value)] for value in enlarged if origin_of(value) in written}
+    inputs = {value: written.get(origin_of(value), own) for value, own in inputs.items()}
 
-    def quantize(value: ir.Value, span: Range) -> ir.Value:
-        """A tensor has one pair, which its readers share."""
-        if value not in quantized:
-            quantized[value] = _add_pair(model.graph, value, span, target)
-        return quantized[value]
-
-    for node in [node for node in model.graph if node.name in layers]:
-        scales, source = layers[node.name or ""], operand(node, 0)
-        pool = source.producer()
-        is_pooled = pool and pool.op_type == "MaxPool" and all(reader.name in layers for reader in source.consumers())
-        if (
-            pool
-            and is_pooled
-            and scales.input_range.is_unsigned
-            and target.unsigned_activations
-            and source not in quantized
-        ):
-            # Pooling keeps the peak and commutes with rounding: the layer before it can then write INT8.
-            pool.replace_input_with(0, quantize(operand(pool, 0), scales.input_range))
-        node.replace_input_with(0, quantize(source, scales.input_range))
+    for value, span in (inputs | shared).items():
+        uses = [use for use in value.uses() if value in shared or use.node.name in layers]
+        quantized = _add_pair(model.graph, value, span, target)
+        for reader, index in uses:
+            reader.replace_input_with(index, quantized)
+    for node in nodes:
+        scales = layers[node.name or ""]
         _quantize_weights(node, scales.weights, _stored(scales.weight_scales, target))
     return tidied(model)
 
 
 def _add_pair(graph: ir.Graph, value: ir.Value, span: Range, target: Target) -> ir.Value:
     """TensorRT reads UINT8 as INT8 with the same scale, and so would lose the bright half."""
-    is_unsigned = span.is_unsigned and target.unsigned_activations
-    scale = _stored(np.array(span.peak / (255 if is_unsigned else 127), np.float32), target)
-    zero = np.array(0, np.uint8 if is_unsigned else np.int8)
+    zero: np.integer
+    if span.is_unsigned and target.unsigned_activations:
+        zero, steps = np.uint8(0), 255
+    elif target.quantized_outputs:  # Such kernels read and write one type, so signed data is stored with an offset.
+        zero, steps = np.uint8(128), 127
+    else:
+        zero, steps = np.int8(0), 127
+    scale = _stored(np.array(max(span.peak, SMALLEST_PEAK) / steps, np.float32), target)
     name = f"{value.name}/int8"
-    grid = add_constant(graph, f"{name}/scale", np.asarray(scale)), add_constant(graph, f"{name}/zero", zero)
+    grid = [
+        add_constant(graph, f"{name}/{role}", np.asarray(part)) for role, part in (("scale", scale), ("zero", zero))
+    ]
     integers = add_node(graph, "QuantizeLinear", f"{name}/Q", [value, *grid], ir.DataType.from_numpy(zero.dtype))
     return add_node(graph, "DequantizeLinear", f"{name}/DQ", [integers, *grid])
 

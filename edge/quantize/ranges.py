@@ -10,6 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from edge.graph.edit import operand, output_axis, weighted_layers, weights
+from edge.graph.probe import peaks_over
+from edge.quantize.placement import is_never_negative, written_by
 from edge.quantize.qdq import LayerScales, Range
 from edge.quantize.recipe import CalibrationRecipe
 from edge.quantize.rounding import input_moments, rounded
@@ -25,10 +27,10 @@ def calibrate(
         return {}
     theirs = {node.name: node for node in _quantized_by_nncf(model, layers, tiles, recipe, weight_bits).graph}
     moments = input_moments(model, layers, tiles)
+    nodes = {name: layer for name, layer in weighted_layers(model).items() if name in layers}
+    peaks = peaks_over(model, [written_by(layer) for layer in nodes.values()], tiles)
     found = {}
-    for name, layer in weighted_layers(model).items():
-        if name not in layers:
-            continue
+    for name, layer in nodes.items():
         input_dq, weights_dq = (operand(theirs[name], index).producer() for index in (0, 1))
         if not input_dq or not weights_dq or {input_dq.op_type, weights_dq.op_type} != {"DequantizeLinear"}:
             continue
@@ -39,7 +41,8 @@ def calibrate(
             steps = kernel.reshape(channels, -1) / weight_scales[:, None]
             steps = rounded(steps, moments[name], LIMITS[weight_bits])
             kernel = (steps * weight_scales[:, None]).reshape(kernel.shape)
-        found[name] = LayerScales(_range_of(input_dq), weight_scales, kernel)
+        output_range = Range(peaks[written_by(layer)], is_never_negative(written_by(layer)))
+        found[name] = LayerScales(_range_of(input_dq), output_range, weight_scales, kernel)
     return found
 
 
