@@ -5,11 +5,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from edge.bundle.manifest import FORMAT_VERSION, Manifest
+from edge.bundle.manifest import parse_manifest
 from edge.errors import EdgeError
 from edge.files import file_digest
 from edge.progress import say
-from edge.settings import validate
 from edge.targets import Precision
 
 MANIFEST, REPORT, PAGE, ENGINES = "manifest.json", "report.json", "report.html", "engines"
@@ -26,14 +25,7 @@ class Bundle:
         if not path.is_file():
             raise EdgeError(f"{folder} is not a bundle: it has no {MANIFEST}. Make one with `edge build`.")
         content = (self.folder / MANIFEST).read_bytes()
-        try:
-            values = json.loads(content)
-            is_newer = values["format"] > FORMAT_VERSION
-        except (ValueError, KeyError, TypeError):
-            raise EdgeError(f"{path} is damaged. Copy or build the bundle again.") from None
-        if is_newer:
-            raise EdgeError(f"{folder} was built by a newer release of edge. Upgrade edge.")
-        self.manifest = validate(Manifest, values, path)
+        self.manifest = parse_manifest(content, path)
         self.digest = hashlib.sha256(content).hexdigest()
 
     def warn_if_demo(self) -> None:

@@ -1,7 +1,6 @@
 """`edge build` and `edge verify`."""
 
 import functools
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -98,15 +97,13 @@ def _finish(report: "Report", folder: Path, strict: bool, json: bool) -> None:
 
     if json:
         print(report.model_dump_json())
-        say("\n".join([report.verdict, *report.notes, *report.advice]))
+        say("\n".join(report.summary_lines))
     else:
         print_report(report)
     if folder.is_relative_to(Path.cwd()):
         folder = folder.relative_to(Path.cwd())
     tell = say if json else functools.partial(print, flush=True)
     tell(f"Report: {folder / 'report.html'}")
-    if report.status == "simulated":
-        tell(f"To finish, run `edge deploy {shlex.quote(str(folder))} HOST`, or copy it and run `edge verify` there.")
     if report.status == "failed":
         raise Exit(GateFailed.exit_code)
     if strict and (report.status, report.evidence) != ("verified", "sufficient"):

@@ -5,14 +5,19 @@ from pathlib import Path
 from edge import catalog
 from edge.bundle import folder, replacement
 from edge.bundle.engines import Engines
+from edge.bundle.manifest import Manifest
 from edge.errors import EdgeError
 from edge.files import file_digest
+from edge.gate.judge import TuneJudge
+from edge.gate.verify import verify
+from edge.metrics.tasks import TASKS
 from edge.pipeline import stages
-from edge.pipeline._interim import TuneJudge, choose_operating_point, gather, manifest_of, verify
 from edge.pipeline.baselines import write_validation
 from edge.pipeline.cache import tool_versions
+from edge.pipeline.frames import Frames
 from edge.pipeline.graphs import Calibration, Tuning, make_graphs
 from edge.pipeline.loading import runtime_or_simulation
+from edge.pipeline.operating_point import choose_operating_point
 from edge.pipeline.request import BuildRequest, BuildResult
 from edge.progress import say
 from edge.quantize.recipe import CalibrationRecipe
@@ -45,7 +50,7 @@ def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: R
     precisions, budgets = _precisions(request, target), request.budgets
     recipe = catalog.load(CalibrationRecipe, "calibration", request.calibration)
     models = stages.load_models(request)
-    frames = gather(request.data, request.unlabelled, request.classes, request.empty)
+    frames = Frames.gather(request.data, request.unlabelled, request.classes, request.empty)
     models = stages.sized_models(models, request, frames.shared_size())
     if request.onnx or recipe.float_layers or recipe.fp32_layers:
         stages.check_graph(models.built, target, runtime, recipe)
@@ -58,16 +63,15 @@ def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: R
     validation = write_validation(draft, scored, models.by_stage, model.threshold)
 
     calibration = Calibration.choose(frames.calibration_pool(), model.preprocessing, recipe.frames)
-    judge = TuneJudge(model.task, validation, runtime, model.preprocessing, model.threshold, budgets)
+    judge = TuneJudge(TASKS[model.task], validation, runtime, model.preprocessing, model.threshold, budgets)
     judged_by = runtime.name, runtime.device, budgets.quantization.model_dump()
-    graphs = make_graphs(
-        model, target, precisions, recipe, calibration, Tuning(scored["tune"], judge.passes, judged_by)
-    )
+    tuning = Tuning(scored["tune"], judge, judged_by)
+    graphs = make_graphs(model, target, precisions, recipe, calibration, tuning)
     for precision, graph in graphs.items():
         (draft / folder.graph_file(precision)).write_bytes(graph.onnx)
 
-    files = [*map(folder.graph_file, graphs), *getattr(validation, "files", [f.file for f in validation.frames])]
-    manifest = manifest_of(
+    files = [*map(folder.graph_file, graphs), *validation.files]
+    manifest = Manifest(
         target_name=Path(request.target).stem,
         target=target,
         task=model.task,
@@ -83,7 +87,7 @@ def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: R
         data=data_facts,
         calibration=calibration.listed(),
         validation=tuple(validation.frames),
-        views=getattr(validation, "views", ()),
+        views=validation.views,
         files={name: file_digest(draft / name) for name in files},
         versions=tool_versions(),
     )

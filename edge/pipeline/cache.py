@@ -55,10 +55,6 @@ def source_digest() -> str:
     return content_key([file_digest(path) for path in sorted(package.rglob("*.py"))])
 
 
-def code_digest(*_: str) -> str:
-    return source_digest()
-
-
 @cache
 def tool_versions() -> dict[str, str]:
     versions = {}

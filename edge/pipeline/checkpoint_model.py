@@ -58,6 +58,7 @@ class CheckpointModel(Model):
         spec, shape = self.checkpoint.recipe.network, self.preprocessing.shape
         return ModelFacts(
             name=self.name,
+            digest=self.digest,
             parameters=sum(parameter.numel() for parameter in self.checkpoint.network.parameters()),
             multiply_adds=cached_json("costs", [spec.model_dump(), shape], lambda: multiply_adds(spec, shape)),
         )

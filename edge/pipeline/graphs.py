@@ -3,7 +3,7 @@
 import io
 import json
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from edge.bundle.views import CALIBRATION_VIEWS
 from edge.data.preprocess import Preprocessing
 from edge.data.samples import Sample, identify
 from edge.errors import EdgeError
+from edge.gate.judge import TuneJudge, passes_quantization
 from edge.graph.metadata import describe_input
 from edge.pipeline.cache import cached, cached_json
 from edge.pipeline.models import Model
@@ -21,7 +22,7 @@ from edge.progress import say
 from edge.quantize.calibration import Choice, Run, choose_tiles, cut_tiles, shortlist
 from edge.quantize.quantizer import Graph, float_graph, int8_plan, prepared
 from edge.quantize.recipe import CalibrationRecipe
-from edge.quantize.search import search
+from edge.quantize.search import Verdict, search
 from edge.targets import Precision, Target
 
 VIEWS = {view.name: view for view in CALIBRATION_VIEWS}
@@ -60,8 +61,13 @@ class Tuning:
     """This is how the search for fallback layers judges a graph."""
 
     samples: Sequence[Sample]
-    passes: Callable[[bytes], bool]
+    judge: TuneJudge
     identity: Any  # This is whatever else decides the answer, such as the runtime and the budgets.
+
+    def verdict(self, graph: bytes) -> Verdict:
+        if self.judge.passes(graph):
+            return "passes"
+        return "barely passes" if passes_quantization(self.judge.checks(graph)) else "fails"
 
 
 def make_graphs(
@@ -107,7 +113,7 @@ def _quantized(
     for precision in precisions:
         say(f"Making the {precision.upper()} graph.")
         if precision == "int8":
-            graphs[precision] = search(int8_plan(source), tuning.passes, tune_tiles)
+            graphs[precision] = search(int8_plan(source), tuning.verdict, tune_tiles)
         else:
             graphs[precision] = float_graph(source, precision)
     return graphs

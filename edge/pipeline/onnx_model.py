@@ -26,6 +26,7 @@ from edge.graph.onnx_input import InputForm, adapt_input, input_form
 from edge.graph.onnx_output import chosen_output, end_in_probability, output_kind, undo_argmax
 from edge.graph.probe import Probe
 from edge.graph.simplify import OPSET, simplified, without_vanishing_weights
+from edge.pipeline.cache import cached_json
 from edge.pipeline.models import Mode, Model
 from edge.pipeline.request import OnnxOptions
 from edge.runtime.backend import Backend
@@ -76,10 +77,15 @@ class OnnxModel(Model):
         yield Mode("FP32", self.backend(), runtime_version(), processor_name())
 
     def facts(self) -> ModelFacts:
+        def count() -> int:
+            return sum(multiply_adds_by_precision(self.graph()).values())
+
         return ModelFacts(
             name=self.name,
+            digest=self.digest,
+            is_onnx=True,
             parameters=sum(math.prod(tensor.dims) for tensor in self.proto.graph.initializer),
-            multiply_adds=sum(multiply_adds_by_precision(self.graph()).values()),
+            multiply_adds=cached_json("costs", [self.digest, self.preprocessing.shape], count),
         )
 
     @cached_property

@@ -80,7 +80,7 @@ def int8_plan(source: Source) -> Int8Plan:
 
 def int8_graph(plan: Int8Plan, fallback_layers: Collection[str] = ()) -> Graph:
     source = plan.source
-    float_layers = plan.float_layers | dict.fromkeys(fallback_layers, "INT8 here fails a budget on the tune frames")
+    float_layers = plan.float_layers | dict.fromkeys(fallback_layers, "INT8 here drifts too far on the tune frames")
     if source.target.float_precision == "fp16":  # A lone layer beats FP32, but not FP16.
         float_layers |= lone_layers(source.model, [name for name in plan.scales if name not in float_layers])
     scales = {name: layer for name, layer in plan.scales.items() if name not in float_layers}

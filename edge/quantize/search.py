@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from time import monotonic
+from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
@@ -13,37 +14,47 @@ from edge.progress import say, tracked
 from edge.quantize.qdq import with_int8
 from edge.quantize.quantizer import Graph, Int8Plan, int8_graph
 
+Verdict = Literal["passes", "barely passes", "fails"]
 MOST_GROUPS = 40  # With more layers than this, neighbours are ranked together.
 RANKING_SHARE = 0.4  # Ranking the layers takes at most this share of the time.
 
 
-def search(plan: Int8Plan, passes: Callable[[bytes], bool], tune_tiles: Callable[[], np.ndarray]) -> Graph:
-    """Returns the first graph that `passes`, or else the last one that there was time to try.
+def search(plan: Int8Plan, judge: Callable[[bytes], Verdict], tune_tiles: Callable[[], np.ndarray]) -> Graph:
+    """Returns the first graph that passes, else the first that barely passes, else the last that was tried.
 
     Each graph after the first keeps more of the most sensitive layers in float.
     """
     started = monotonic()
-    graph = whole = int8_graph(plan)
-    if "int8" not in graph.multiply_adds or passes(graph.onnx):
-        return graph
-    trial_seconds, minutes = monotonic() - started, plan.source.recipe.search_minutes
-    deadline = monotonic() + 60 * minutes
-    out_of_time = f"The search for layers to keep in float reached its limit (search_minutes = {minutes:g})."
-    if trial_seconds > 60 * minutes * (1 - RANKING_SHARE):
-        return replace(graph, note=out_of_time)
+    whole = int8_graph(plan)
+    verdict = judge(whole.onnx) if "int8" in whole.multiply_adds else "passes"
+    if verdict == "passes":
+        return whole
+    best, best_verdict, trial_seconds = whole, verdict, monotonic() - started
 
-    say("INT8 fails a budget on the tune frames. Looking for the layers to keep in float.")
-    groups = _by_sensitivity(plan, tune_tiles(), RANKING_SHARE * 60 * minutes)
+    minutes = plan.source.recipe.search_minutes
+    deadline = monotonic() + 60 * minutes
+    is_out_of_time = trial_seconds > 60 * minutes * (1 - RANKING_SHARE)
+    groups = []
+    if not is_out_of_time:
+        say("INT8 is over or near a budget on the tune frames. Looking for the layers to keep in float.")
+        groups = _by_sensitivity(plan, tune_tiles(), RANKING_SHARE * 60 * minutes)
     for count in _growing_counts(len(groups)):
-        if monotonic() + trial_seconds > deadline:
-            return replace(graph, note=out_of_time)
-        candidate = int8_graph(plan, [name for group in groups[:count] for name in group])
-        if "int8" not in candidate.multiply_adds:
+        is_out_of_time = monotonic() + trial_seconds > deadline
+        if is_out_of_time:
             break
-        graph = candidate
-        if passes(graph.onnx):
-            return replace(graph, note=_what_was_given_up(whole, graph))
-    return replace(graph, note="No choice of layers to keep in float passed on the tune frames.")
+        graph = int8_graph(plan, [name for group in groups[:count] for name in group])
+        if "int8" not in graph.multiply_adds:
+            break
+        verdict = judge(graph.onnx)
+        if verdict == "passes" or best_verdict == "fails":
+            best, best_verdict = graph, verdict
+        if verdict == "passes":
+            break
+
+    notes = [] if best is whole else [_what_was_given_up(whole, best)]
+    if is_out_of_time:
+        notes.append(f"The search for layers to keep in float reached its limit (search_minutes = {minutes:g}).")
+    return replace(best, note=" ".join(notes) or None)
 
 
 def _growing_counts(limit: int) -> Iterator[int]:
@@ -81,6 +92,4 @@ def _what_was_given_up(whole: Graph, graph: Graph) -> str:
     count = len(graph.float_layers) - len(whole.float_layers)
     before, after = (each.multiply_adds["int8"] / sum(each.multiply_adds.values()) for each in (whole, graph))
     layers = "1 more layer stays" if count == 1 else f"{count} more layers stay"
-    return (
-        f"To pass on the tune frames, {layers} in float: INT8 does {after:.0%} of the multiply-adds, not {before:.0%}."
-    )
+    return f"To lessen the drift, {layers} in float: INT8 does {after:.0%} of the multiply-adds, not {before:.0%}."
