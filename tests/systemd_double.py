@@ -1,13 +1,13 @@
 """Stands in for systemctl, loginctl and journalctl. Its state is a file in the folder that `install` fills.
 
-The service fails to stay up if its source is /dev/missing, and ends well if its source is a picture.
+By its source, the service dies (/dev/metadata), waits (/dev/missing), ends well (a picture) or runs on.
 """
 
 import json
 import sys
 from pathlib import Path
 
-COMPLAINT = "/dev/missing does not exist. Plug the camera in."
+COMPLAINTS = {"/dev/metadata": "It gives no pictures.", "/dev/missing": "It does not exist. Trying again."}
 
 
 class Systemd:
@@ -42,7 +42,7 @@ class Systemd:
         if verb == "show":
             print(*(f"{key}={value}" for key, value in self.state.items()), sep="\n")
             if self.state.get("is_doomed"):  # as with systemd, the first look after a start finds it running
-                self.set(ActiveState="activating", SubState="auto-restart", ExecMainStatus=2)
+                self.set(ActiveState="activating", SubState="auto-restart")
             return
         (self.folder / "calls").write_text(" ".join([*self.calls, verb]))
         if verb == "enable":
@@ -50,10 +50,19 @@ class Systemd:
         elif verb == "stop":
             self.set(ActiveState="inactive", SubState="dead", is_doomed=False)
         elif verb in ("start", "restart"):
-            settings = Path(self.state["FragmentPath"]).with_name("edge.toml").read_text()
-            self.set(ActiveState="active", SubState="running", is_doomed="/dev/missing" in settings)
-            if ".png" in settings:
+            self.set(ActiveState="active", SubState="running", is_doomed="/dev/metadata" in self._settings())
+            if ".png" in self._settings():
                 self.set(ActiveState="inactive", SubState="dead")
+
+    def journalctl(self):
+        print("Started edge.service.")
+        for source, complaint in COMPLAINTS.items():
+            if source in self._settings():
+                print(f"edge: {complaint}")
+        print(json.dumps({"state": "no_signal" if "/dev/missing" in self._settings() else "ok"}))
+
+    def _settings(self):
+        return Path(self.state["FragmentPath"]).with_name("edge.toml").read_text()
 
 
 if __name__ == "__main__":
@@ -61,4 +70,4 @@ if __name__ == "__main__":
     if tool == "systemctl":
         Systemd(Path(folder)).systemctl(*arguments)
     elif tool == "journalctl":
-        print(f"Started edge.service.\nedge: {COMPLAINT}\nedge.service: Failed with result 'exit-code'.")
+        Systemd(Path(folder)).journalctl()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import tomli
-from systemd_double import COMPLAINT, Systemd
+from systemd_double import COMPLAINTS, Systemd
 
 from edge.deploy import installer
 from edge.deploy.installer import Refusal
@@ -206,19 +206,24 @@ def test_an_archive_installs_into_its_own_folder(install, tmp_path):
     assert before.items() <= contents(folder).items()
 
 
-def test_a_service_that_does_not_stay_up_is_reported_with_its_cause(install):
-    outcome = install(source="/dev/missing")
-    assert outcome["code"] == 2 and f"does not stay up: {COMPLAINT}" in outcome["message"]
+@pytest.mark.parametrize(
+    ("source", "fault"), [("/dev/metadata", "does not stay up"), ("/dev/missing", "gets no frames")]
+)
+def test_a_service_that_fails_is_reported_and_never_replaces_one_that_works(install, root, systemd, source, fault):
+    for _ in range(2):  # the second time, there is a service, but none worth going back to
+        outcome = install(source=source)
+        assert outcome["code"] == 2 and outcome["message"].endswith(f"{fault}: {COMPLAINTS[source]}")
     assert install(source="/dev/video0")["message"].endswith("The service is running.")
-    assert "reached the end of its source" in install(source="frame.png")["message"]
 
-
-def test_an_upgrade_that_brings_the_service_down_is_undone(install, root, systemd):
-    install(), install(source="/dev/video0")
     before = contents(root)
-    outcome = install(source="/dev/missing")
-    assert outcome["code"] == 2 and COMPLAINT in outcome["message"] and "restored" in outcome["message"]
+    outcome = install(source=source)
+    assert outcome["code"] == 2 and COMPLAINTS[source] in outcome["message"] and "restored" in outcome["message"]
     assert contents(root) == before and systemd.state["ActiveState"] == "active"
+
+
+def test_a_service_that_finishes_its_file_is_no_failure(install):
+    outcome = install(source="frame.png")
+    assert outcome["code"] == 0 and "reached the end of its source" in outcome["message"]
 
 
 def test_upgrades_and_rollbacks_are_timed_with_the_service_stopped(install, root, systemd):

@@ -38,6 +38,7 @@ RELEASE_FILES = (
     "engines/*.*.*.engine",
     "engines/timings.*.cache",
     "engines/verified.*.json",
+    "engines/gating.lock",
     "engines/.*",
     "report.json",
     "report.html",
@@ -111,13 +112,13 @@ def roll_back(root: Path, watch_seconds: float) -> Outcome:
 
 
 def activate(root: Path, release: Path, service: Service, scratch: Path) -> Outcome:
-    """Switches to `release`. If that brings down a service that was running, it switches back."""
+    """Switches to `release`. If that stops or blinds a service that was working, it switches back."""
     earlier = linked_releases(root)
     set_links(root, {"current": release.name, "previous": earlier["current"]}, scratch)
     try:
         note = service.start(scratch)
     except (Refusal, OSError) as error:
-        if not service.was_running or not earlier["current"]:
+        if not service.was_working or not earlier["current"]:
             return {"code": 2, "message": f"Verified and switched, but {error}", "release": release.name}
         set_links(root, earlier, scratch)
         service.restore(scratch)
@@ -369,6 +370,7 @@ class Service:
         self._earlier_settings = text_of(self._settings)
         self._folder_line = f"WorkingDirectory={str(root).replace('%', '%%')}/"
         self._is_system = os.geteuid() == 0
+        self._journalctl = ["journalctl", "--unit" if self._is_system else "--user-unit", SERVICE]
         self._is_paused = False
 
         has_own_unit = "\nExecStart=/bin/sh current/edge run current" in text_of(self._unit)
@@ -377,6 +379,7 @@ class Service:
         is_name_taken = bool(loaded_unit) and self._folder_line not in text_of(Path(loaded_unit or "")).splitlines()
         self._is_installed = has_own_unit and not is_name_taken
         self.was_running = self._is_installed and state.get("ActiveState") == "active"
+        self.was_working = self.was_running and not has_no_signal(self._journal("--lines=5"))
         self._may_be_running = self._is_installed and state.get("ActiveState") not in ("inactive", "failed")
         if not source:
             return
@@ -435,35 +438,44 @@ class Service:
             run(["loginctl", "enable-linger"])  # or a user's service would wait for a login
 
     def _watch(self, started: float) -> str:
-        """`systemctl restart` succeeds as soon as the process exists, so only watching it tells whether it stays."""
+        """`systemctl restart` succeeds as soon as the process exists, so only watching it tells whether it works."""
         deadline = time.monotonic() + self._watch_seconds
+        since_start = f"--since=@{started:.6f}"
         restarts = self._state().get("NRestarts")
         while True:
             time.sleep(min(0.25, self._watch_seconds))
             state = self._state()
-            has_failed = state.get("SubState") in ("auto-restart", "failed") or state.get("NRestarts") != restarts
-            if has_failed:
-                raise Refusal(f"the service does not stay up: {self._last_complaint(started, state)}")
+            if state.get("SubState") in ("auto-restart", "failed") or state.get("NRestarts") != restarts:
+                raise Refusal(f"the service does not stay up: {self._last_complaint(self._journal(since_start))}")
             if state.get("ActiveState") == "inactive":
                 return "The service reached the end of its source, and has stopped."
             if time.monotonic() >= deadline:
-                return "The service is running."
+                break
+        lines = self._journal(since_start)
+        if has_no_signal(lines):
+            raise Refusal(f"the service gets no frames: {self._last_complaint(lines)}")
+        return "The service is running."
 
-    def _last_complaint(self, since: float, state: dict[str, str]) -> str:
-        journal = ["journalctl", "--unit" if self._is_system else "--user-unit", SERVICE]
-        lines = attempt([*journal, f"--since=@{int(since)}", "--output=cat", "--lines=50"]).stdout.splitlines()
-        complaints = [line.removeprefix("edge: ") for line in lines if line.startswith("edge: ")]
-        if complaints:
-            return complaints[-1]
-        return f"it ended with status {state.get('ExecMainStatus', 'unknown')}. See `{' '.join(journal)}`."
+    def _journal(self, selection: str) -> list[str]:
+        return attempt([*self._journalctl, selection, "--output=cat"]).stdout.splitlines()
+
+    def _last_complaint(self, journal: list[str]) -> str:
+        complaints = [line.removeprefix("edge: ") for line in journal if line.startswith("edge: ")]
+        return complaints[-1] if complaints else f"see `{' '.join(self._journalctl)}`."
 
     def _state(self) -> dict[str, str]:
-        properties = "--property=ActiveState,SubState,NRestarts,ExecMainStatus,FragmentPath"
+        properties = "--property=ActiveState,SubState,NRestarts,FragmentPath"
         lines = attempt(self._systemctl("show", SERVICE, properties)).stdout.splitlines()
         return dict(line.split("=", 1) for line in lines if "=" in line)
 
     def _systemctl(self, *arguments: str | Path) -> list[str | Path]:
         return ["systemctl", *arguments] if self._is_system else ["systemctl", "--user", *arguments]
+
+
+def has_no_signal(journal: list[str]) -> bool:
+    """`edge run` waits for a camera that it cannot open, and says so in the state of its lines."""
+    states = re.findall(r'"state": ?"(\w+)"', "\n".join(journal))
+    return states[-1:] == ["no_signal"]
 
 
 # Files and commands.
