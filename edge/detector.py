@@ -139,8 +139,11 @@ def _erase(mask: np.ndarray, detection: Detection) -> None:
 def _gated(engines: Engines) -> tuple[Precision, Predictor]:
     from edge.gate.verify import verify
 
-    say(f"{engines.bundle.folder} has not been verified on this machine. Gating it first.")
-    report = verify(engines.bundle, engines.runtime)
+    with engines.gating():
+        if verified := engines.verified():  # Another thread or process gated it while this one waited.
+            return verified
+        say(f"{engines.bundle.folder} has not been verified on this machine. Gating it first.")
+        report = verify(engines.bundle, engines.runtime)
     if verified := engines.verified():
         return verified
     failures = "; ".join(check.label for check in report.checks if not check.passed)

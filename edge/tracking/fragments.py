@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from edge.metrics.components import Detection
 from edge.tracking.grid import Grid
+from edge.tracking.track import Followed
 
 SMALLEST_BODY = 8  # A blob with no side this long is a whole target, however near the next one is.
 GAP_SHARE, WIDEST_GAP = 0.6, 24  # A fragment lies within this share of the body's length, and this many pixels.
+BODY_SHARE = 0.8  # A track takes in what lies within this share of its length from its centre.
 
 
 def join_fragments(detections: Sequence[Detection]) -> list[Detection]:
@@ -25,6 +27,17 @@ def join_fragments(detections: Sequence[Detection]) -> list[Detection]:
             if other != number and other in whole and gap(body.box, detections[other].box) <= widest_gap:
                 whole[number] = joined(whole[number], whole.pop(other))
     return list(whole.values())
+
+
+def with_fragments(track: Followed, body: Detection, grid: Grid, taken: set[int]) -> Detection:
+    """`body` joined with the free detections within the size that the object had lately. They are added to `taken`."""
+    if track.length < SMALLEST_BODY:
+        return body
+    for number in grid.near(track.x, track.y, track.length):
+        if number not in taken and track.distance_to(grid.detections[number]) <= BODY_SHARE * track.length:
+            body = joined(body, grid.detections[number])
+            taken.add(number)
+    return body
 
 
 def gap(first: Sequence[float], second: Sequence[float]) -> float:

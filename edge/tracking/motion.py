@@ -2,8 +2,8 @@
 
 import math
 
-START_SPEED = 150.0  # This is the standard deviation of a new target's speed, in pixels a second.
-ACCELERATION = 2500.0  # This is the variance that the speed gains in a second.
+START_SPEED = 250.0  # This is the standard deviation of a new target's speed, in pixels a second.
+ACCELERATION = 400.0  # This is the variance that the speed gains in a second.
 SURPRISE = 4.0  # A squared error this many times its variance is taken for a manoeuvre.
 
 
@@ -35,8 +35,7 @@ class Motion:
         if surprise > 1:  # The target turned or stopped, so the past counts for less.
             self.variance *= surprise
             self._cross_variance *= surprise
-            self._speed_variance = min(self._speed_variance * surprise, START_SPEED**2 + self._speed_variance)
-            self._cross_variance = min(self._cross_variance, math.sqrt(self.variance * self._speed_variance))
+            self._speed_variance *= surprise
         position_gain = self.variance / (self.variance + variance)
         speed_gain = self._cross_variance / (self.variance + variance)
         self.x += position_gain * error_x

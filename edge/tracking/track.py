@@ -27,16 +27,26 @@ class Track(NamedTuple):
 class Followed(Motion):
     """What is known of one object. It is a candidate, with no id, until it has been seen in enough frames."""
 
-    __slots__ = ("_anchor", "born", "evidence", "id", "is_moving", "last", "length", "misses", "score", "seen")
+    __slots__ = ("_anchor", "born", "evidence", "id", "is_moving", "last", "length", "misses", "score", "seen", "time")
 
     def __init__(self, detection: Detection, now: float) -> None:
         self.length: float = max(detection.box[2:])
         super().__init__(detection.x, detection.y, self._noise())
         self.id = self.misses = 0
-        self.last, self.score, self.evidence = detection, detection.score, 0.0
-        self.born = self.seen = now
+        self.last, self.score, self.evidence = detection, detection.score, 1.0
+        self.born = self.seen = self.time = now  # `time` is the moment for which the position holds.
         self.is_moving = False
         self._anchor = detection.x, detection.y  # This point of the scene trails behind a moving target.
+
+    def advance(self, now: float) -> None:
+        self.predict(now - self.time)
+        self.time = now
+
+    def position_at(self, moment: float) -> tuple[float, float]:
+        return self.x + self.vx * (moment - self.time), self.y + self.vy * (moment - self.time)
+
+    def distance_to(self, detection: Detection) -> float:
+        return math.hypot(detection.x - self.x, detection.y - self.y)
 
     def shift(self, dx: float, dy: float) -> None:
         """The whole scene moved."""
@@ -45,16 +55,16 @@ class Followed(Motion):
         self._anchor = self._anchor[0] + dx, self._anchor[1] + dy
 
     def reach(self, step: float) -> float:
-        """How far from its predicted place the object may be, even if it stopped dead in the last `step` seconds."""
-        doubt = 3 * math.sqrt(self.variance) + self.speed * step
+        """How far from its predicted place the object may be. A track may have stopped dead `step` seconds ago."""
+        doubt = 3 * math.sqrt(self.variance) + (self.speed * step if self.id else 0)
         return min(LEAST_REACH + doubt, MOST_REACH) + self.length / 2
 
-    def see(self, detection: Detection, now: float) -> None:
-        elapsed = now - self.seen
+    def see(self, detection: Detection) -> None:
+        elapsed = self.time - self.seen
         self.length = max(*detection.box[2:], self.length * math.exp(-elapsed / SHRINKING_SECONDS))
         self.correct(detection.x, detection.y, self._noise())
         self.score += SCORE_SHARE * (detection.score - self.score)
-        self.last, self.seen, self.misses = detection, now, 0
+        self.last, self.seen, self.misses = detection, self.time, 0
         self._judge_movement(elapsed)
 
     def box(self) -> tuple[int, int, int, int]:

@@ -18,7 +18,7 @@ def read_mot(path: Path, class_names: Mapping[int, str]) -> ClipLabels:
     marks = []
     for line, row in enumerate(read_text(path).splitlines(), 1):
         cells, place = _cells(row), f"{path}, line {line}"
-        if not any(cells) or cells[0].lower().startswith(("#", "frame")):
+        if not any(cells) or cells[0].lower().startswith(("# ", "frame")):
             continue
         if len(cells) < BOX_COLUMNS:
             raise EdgeError(f"{place}: a MOT line starts with frame,id,left,top,width,height. Correct that line.")
@@ -34,7 +34,7 @@ def read_mot(path: Path, class_names: Mapping[int, str]) -> ClipLabels:
 
 def _cells(row: str) -> list[str]:
     """Between semicolons or tabs, a comma is a decimal comma."""
-    row = row.replace('"', "").strip(" \t,;")
+    row = row.replace('"', "").rstrip(" \t,;").lstrip(" ")
     if ";" in row or "\t" in row:
         return [cell.strip().replace(",", ".") for cell in re.split(r",?[;\t]", row)]
     return re.split(r"\s*,\s*|\s+", row)

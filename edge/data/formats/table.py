@@ -59,7 +59,7 @@ def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:
     try:
         for row in reader:
             place = f"{file_name}, line {header_line + reader.line_num}"
-            if not row or row[0].startswith("#"):
+            if not row or row[0].startswith("# "):
                 continue
             if len(row) > len(names) and "".join(row[len(names) :]).strip():
                 raise EdgeError(f"{place}: the row has more cells than the header. Write decimals with a point.")
