@@ -2,100 +2,96 @@
 
 import json as json_format
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
-
-from typer import Option
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from edge.cli import options
-from edge.errors import EdgeError
-from edge.progress import say
 
 if TYPE_CHECKING:
-    from edge.metrics.task import TaskName
-    from edge.runtime.predictor import Predictor
+    from edge.gate.evaluation import Evaluation
+
+MOST_ROWS = 10
+Split = Annotated[Literal["test", "tune", "train", "all"], options.option(options.DATA, "The frames to score.")]
+Graph = Annotated[
+    str | None, options.option(options.MODEL, "A bundle's graph, if not the chosen one.", metavar="int8|fp16|fp32")
+]
+Snr = Annotated[
+    str | None, options.option(options.DATA, "Also score under noise, such as 20,15,10,5.", metavar="DB,...")
+]
+ShowCurve = Annotated[bool, options.option(options.OUTPUT, "Also print Pd against false alarms.", "--curve")]
+Page = Annotated[
+    Path | None,
+    options.option(options.OUTPUT, "Write a page with pictures of the misses and false alarms.", metavar="FILE.html"),
+]
 
 
 def evaluate(
     model: options.Model,
     data: options.Data = None,
-    split: Annotated[Literal["test", "tune", "train", "all"], Option(help="The frames to score.")] = "test",
-    snr: Annotated[str | None, Option(metavar="DB,...", help="Also score under noise, such as 20,15,10,5.")] = None,
-    curve: Annotated[bool, Option("--curve", help="Also print Pd against Fa.")] = False,
-    graph: Annotated[
-        str | None, Option(metavar="int8|fp16|fp32", help="A bundle's graph, if not the chosen one.")
-    ] = None,
+    empty: options.Empty = None,
+    classes: options.Classes = None,
+    split: Split = "test",
+    snr: Snr = None,
+    graph: Graph = None,
     threshold: options.Threshold = None,
     size: options.Size = None,
     window: options.Window = None,
     polarity: options.Polarity = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    fit: options.Fit = None,
+    output: options.Output = None,
+    output_name: options.OutputName = None,
+    task: options.Task = None,
+    curve: ShowCurve = False,
+    report: Page = None,
+    overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Score a checkpoint or a bundle on labelled frames."""
-    from edge.data.datasets import load_datasets
-    from edge.data.samples import identify
-    from edge.gate import scoring
-    from edge.gate.terminal import print_metrics, print_table
+    """Score a checkpoint, an ONNX file or a bundle on labelled frames."""
+    from edge.pipeline.evaluate import evaluate
+
+    evaluation = evaluate(
+        model,
+        data or (),
+        split=split,
+        classes=options.class_names(classes),
+        empty=empty or (),
+        snr=options.numbers(snr, ",", "--snr", "20,15,10,5") or (),
+        report=report,
+        overwrite=overwrite,
+        graph=graph,
+        threshold=threshold,
+        **options.sensor_settings(window, polarity, size),
+        **options.onnx_settings(mean, std, fit, output, output_name, task),
+    )
+    if json:
+        print(json_format.dumps(evaluation.as_dict()))
+        return
+    _print_scores(evaluation)
+    if curve and evaluation.curve:
+        _print_curve(evaluation)
+
+
+def _print_scores(evaluation: "Evaluation") -> None:
+    from edge.gate.answers import evaluation_answers
+    from edge.gate.terminal import print_answers, print_metrics
     from edge.metrics.tasks import TASKS
 
-    if not data:
-        raise EdgeError("Scoring needs labelled frames. Give --data.")
-    splits, levels = load_datasets(data), options.numbers(snr, ",", "--snr", "20,15,10,5") or ()
-    samples = splits.train + splits.tune + splits.test if split == "all" else getattr(splits, split)
-    if not samples:
-        raise EdgeError(f"The data has no {split} frames. Use --split all.")
-    pixels = [identity.pixels for identity in identify(samples)]
-    if Path(model).is_dir():
-        predictor, task, facts = _open_bundle(Path(model), graph, options.sensor_settings(window, polarity))
-    else:
-        predictor, task, facts = _open_checkpoint(model, pixels, options.sensor_settings(window, polarity, size))
-    predictor.threshold = threshold or predictor.threshold
-    say(f"Scoring {len(samples)} frames (--split {split}).")
-    clean = scoring.evaluate(predictor, TASKS[task], samples)
-    noisy = {f"{level:g}": scoring.evaluate(predictor, TASKS[task], samples, level) for level in levels}
-    if json:
-        print(json_format.dumps({**clean, "frames": len(samples), **facts} | ({"snr": noisy} if noisy else {})))
-        return
-    print_metrics(TASKS[task], {"Clean": clean} | {f"{level} dB": metrics for level, metrics in noisy.items()})
-    if curve and "curve" in clean:
-        rows = [[f"{point[key]:.2f}" for key in ("threshold", "pd", "fa")] for point in clean["curve"]]
-        print_table(["Threshold", "Pd", "Fa"], rows)
+    task, recordings = TASKS[evaluation.task], evaluation.recordings
+    if len(recordings) > 1:
+        heading = f"The worst {MOST_ROWS} of {len(recordings)}" if len(recordings) > MOST_ROWS else "Worst first"
+        print_metrics(task, {row["name"]: row for row in recordings[:MOST_ROWS]}, heading, task.row_columns)
+    noisy = {f"{decibels} dB": each.metrics for decibels, each in evaluation.snr.items()}
+    print_metrics(task, {"Clean" if noisy else "All frames": evaluation.metrics} | noisy)
+    print_answers(evaluation_answers(evaluation))
 
 
-def _open_bundle(
-    path: Path, graph: str | None, changes: dict[str, Any]
-) -> tuple["Predictor", "TaskName", dict[str, Any]]:
-    from edge.bundle.engines import Engines
-    from edge.bundle.folder import Bundle
-    from edge.runtime.registry import NotTheTarget, runtime_for
-    from edge.settings import changed
+def _print_curve(evaluation: "Evaluation") -> None:
+    from edge.gate.terminal import print_table
+    from edge.metrics.tasks import TASKS
 
-    bundle = Bundle(path)
-    manifest, wanted = bundle.manifest, graph or bundle.last_report()["precision"]
-    precision = next((precision for precision in manifest.graphs if precision == wanted), None)
-    if precision is None:
-        raise EdgeError(f"{path} has no {wanted} graph. Use --graph {' or '.join(manifest.graphs)}.")
-    try:
-        runtime = runtime_for(manifest.target)
-    except NotTheTarget:
-        from edge.pipeline.build import runtime_or_simulation
-
-        runtime = runtime_or_simulation(manifest.target)
-        say(f"This machine is not {manifest.target_name}: these scores are simulated.")
-    bundle.warn_if_demo()
-    predictor = Engines(bundle, runtime).predictor(precision)
-    predictor.preprocessing = changed(predictor.preprocessing, changes)
-    return predictor, manifest.task, {"precision": precision, "simulated": runtime.is_simulated}
-
-
-def _open_checkpoint(
-    name: str, pixels: list[str], changes: dict[str, Any]
-) -> tuple["Predictor", "TaskName", dict[str, Any]]:
-    from edge.training.checkpoint import Checkpoint
-    from edge.training.torch_backend import torch_predictor
-
-    checkpoint = Checkpoint.load(name)
-    recipe, trained_on = checkpoint.recipe, set(checkpoint.provenance.trained_on)
-    if seen := sum(digest in trained_on for digest in pixels):
-        say(f"The checkpoint was trained on {seen} of these frames.")
-    preprocessing = recipe.preprocessing.adapted(changes, checkpoint.network.size_multiple)
-    return torch_predictor(checkpoint.network, preprocessing, recipe.threshold), recipe.task, {"trained_on": seen}
+    task, points = TASKS[evaluation.task], [point.model_dump() for point in evaluation.curve]
+    names = [name for name in task.columns if points[0].get(name) is not None]
+    rows = [[f"{point['threshold']:g}", *(task.shown(name, point[name]) for name in names)] for point in points]
+    print()
+    print_table(["Threshold", *(task.columns[name] for name in names)], rows)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from edge.bundle.manifest import Manifest
+from edge.gate.evaluation import Evaluation
 from edge.gate.evidence import LEAST_RECORDINGS
 from edge.gate.report import Answer, Candidate, Report, Unchecked
 from edge.metrics.checks import Check
@@ -12,6 +13,7 @@ from edge.metrics.tasks import TASKS
 from edge.targets import Precision
 
 MOST_FAILURES_NAMED = 2
+FINDS, FALSE_ALARMS = "What does it find and miss?", "How often does it raise a false alarm?"
 
 
 def answers_for(report: Report) -> tuple[Answer, ...]:
@@ -19,14 +21,27 @@ def answers_for(report: Report) -> tuple[Answer, ...]:
     if report.task == "camouflage":
         texts["How well does it outline objects?"] = _outlines(report)
     elif report.data.kind == "unlabelled":
-        texts["What does it find and miss?"] = _agreement(report)
-        texts["How often does it raise a false alarm?"] = _extra_detections(report)
+        texts[FINDS] = _agreement(report)
+        texts[FALSE_ALARMS] = _extra_detections(report)
     else:
-        texts["What does it find and miss?"] = _found_beside_fp32(report)
-        texts["How often does it raise a false alarm?"] = _alarms_beside_fp32(report)
+        texts[FINDS] = _found_beside_fp32(report)
+        texts[FALSE_ALARMS] = _alarms_beside_fp32(report)
     texts["How fast is it?"] = _speed(report)
     texts["What should I do next?"] = " ".join(report.advice or _next_steps(report))
     return tuple(Answer(question=question, text=text) for question, text in texts.items())
+
+
+def evaluation_answers(evaluation: Evaluation) -> list[Answer]:
+    if evaluation.task == "camouflage":
+        return []
+    metrics = evaluation.metrics
+    texts = {
+        FINDS: _found(metrics, evaluation.frames, evaluation.recordings),
+        FALSE_ALARMS: _alarms(metrics, evaluation.frames),
+    }
+    if metrics["false_tracks_per_minute"] is not None:
+        texts["How good are its tracks?"] = _tracks(metrics)
+    return [Answer(question=question, text=text) for question, text in texts.items()]
 
 
 def notes_for(report: Report, manifest: Manifest) -> tuple[str, ...]:
@@ -41,7 +56,7 @@ def notes_for(report: Report, manifest: Manifest) -> tuple[str, ...]:
     return tuple(note for note in notes if note)
 
 
-def found_sentence(metrics: Mapping[str, Any], frames: int, recordings: Sequence[Mapping[str, Any]]) -> str:
+def _found(metrics: Mapping[str, Any], frames: int, recordings: Sequence[Mapping[str, Any]]) -> str:
     found, targets = metrics["found"], metrics["targets"]
     if not targets:
         return f"Nothing is known: there is no target in the {counted(frames, 'frame')}."
@@ -55,7 +70,7 @@ def found_sentence(metrics: Mapping[str, Any], frames: int, recordings: Sequence
     return text
 
 
-def alarms_sentence(metrics: Mapping[str, Any], frames: int) -> str:
+def _alarms(metrics: Mapping[str, Any], frames: int) -> str:
     alarms, each_minute = metrics["false_alarms"], metrics["false_alarms_per_minute"]
     if not alarms:
         return f"Never in {counted(frames, 'frame')}."
@@ -116,12 +131,12 @@ def _failures(report: Report, failures: Sequence[Check]) -> str:
 
 def _found_beside_fp32(report: Report) -> str:
     engine, reference = report.stages["engine"], report.stages["reference"]
-    text = found_sentence(engine, report.frames["test"], report.recordings)
+    text = _found(engine, report.frames["test"], report.recordings)
     return f"{text} The original model finds {reference['found']:,}." if engine["targets"] else text
 
 
 def _alarms_beside_fp32(report: Report) -> str:
-    text = alarms_sentence(report.stages["engine"], report.frames["test"])
+    text = _alarms(report.stages["engine"], report.frames["test"])
     text += f" The original model raises {report.stages['reference']['false_alarms']:,}."
     for check in report.checks:
         if check.name == "max_false_alarms":
@@ -143,6 +158,16 @@ def _agreement(report: Report) -> str:
 def _extra_detections(report: Report) -> str:
     extra = counted(int(report.stages["engine"]["false_alarms"] or 0), "detection")
     return f"Unknown without labels. The engine makes {extra} that the original model does not."
+
+
+def _tracks(metrics: Mapping[str, Any]) -> str:
+    text = f"It starts {rounded(metrics['false_tracks_per_minute'])} false tracks a minute."
+    if metrics["track_coverage"] is None:
+        return text
+    return (
+        f"{text} Targets have a track on them {_percent(metrics['track_coverage'])} of the time, "
+        f"with {rounded(metrics['tracks_per_target'])} tracks for each target."
+    )
 
 
 def _outlines(report: Report) -> str:

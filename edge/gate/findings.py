@@ -1,8 +1,6 @@
 """Gathers, frame by frame, the detail behind a verdict."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import Literal
 
 import numpy as np
 
@@ -11,15 +9,13 @@ from edge.gate.pictures import Crop, Gallery
 from edge.gate.recordings import RecordingRows
 from edge.gate.report import Change, SizeBand
 from edge.gate.trial import Outcome
+from edge.metrics.changes import ChangeKind, changes_between
 from edge.metrics.components import Detection
 from edge.metrics.curve import Curve, CurvePoint
-from edge.metrics.matching import match
-from edge.metrics.task import FrameScore
 from edge.metrics.tasks import TASKS
 
 SIZE_BANDS = {4: "1 to 4", 9: "5 to 9", 25: "10 to 25", 81: "26 to 81", np.inf: "over 81"}  # Areas are in pixels.
 MOST_CHANGES, MOST_CROPS = 10_000, 200  # Only a ruined engine has more.
-ChangeKind = Literal["lost", "gained", "false_alarm"]
 
 
 class Findings:
@@ -62,7 +58,7 @@ class Findings:
             return
         stages_that_differ: dict[tuple[ChangeKind, Detection], list[str]] = defaultdict(list)
         for stage, score in outcome.scores.items():
-            for difference in differences(score, outcome.scores["engine"]):
+            for difference in changes_between(score, outcome.scores["engine"]):
                 stages_that_differ[difference].append(stage)
         for (kind, spot), stages in stages_that_differ.items():
             change = Change(
@@ -96,15 +92,3 @@ class Findings:
         crop = Crop(outcome.case.frame, spot)
         masks = {stage: crop.mask(probability, self._threshold) for stage, probability in outcome.probabilities.items()}
         return {"frame": crop.outlined(outcome.scores["engine"].targets, []), **masks}
-
-
-def differences(before: FrameScore, after: FrameScore) -> Iterator[tuple[ChangeKind, Detection]]:
-    """Yields the targets that `after` loses or gains, and its new false alarms."""
-    if before is after:
-        return
-    for target, was_found, is_found in zip(after.targets, before.found, after.found, strict=True):
-        if was_found != is_found:
-            yield "lost" if was_found else "gained", target
-    for alarm, earlier in zip(after.false_alarms, match(after.false_alarms, before.false_alarms), strict=True):
-        if earlier is None:
-            yield "false_alarm", alarm

@@ -8,6 +8,7 @@ import jinja2
 
 from edge.bundle.manifest import Manifest
 from edge.gate import answers
+from edge.gate.evaluation import Evaluation, Subject
 from edge.gate.findings import Findings
 from edge.gate.pictures import Gallery, Kind
 from edge.gate.plot import plot_curves
@@ -15,12 +16,13 @@ from edge.gate.report import STAGE_NAMES, Report
 from edge.metrics.tasks import TASKS
 
 PICTURES_OF_EACH_KIND = 12
+PICTURES_IN_AN_EVALUATION = 60
 
 
 def render_page(report: Report, manifest: Manifest, findings: Findings) -> str:
     curves = {STAGE_NAMES[stage]: points for stage, points in report.curves.items()}
     is_labelled = report.data.kind != "unlabelled"
-    return render(
+    return _render(
         "page.html",
         findings.gallery,
         PICTURES_OF_EACH_KIND,
@@ -38,7 +40,20 @@ def render_page(report: Report, manifest: Manifest, findings: Findings) -> str:
     )
 
 
-def render(template: str, gallery: Gallery, pictures_of_each_kind: int, **values: Any) -> str:
+def render_evaluation(evaluation: Evaluation, subject: Subject, gallery: Gallery) -> str:
+    return _render(
+        "evaluation.html",
+        gallery,
+        PICTURES_IN_AN_EVALUATION,
+        evaluation=evaluation,
+        subject=subject,
+        task=TASKS[evaluation.task],
+        answers=answers.evaluation_answers(evaluation),
+        plot=plot_curves({subject.name: evaluation.curve}, subject.predictor.threshold),
+    )
+
+
+def _render(template: str, gallery: Gallery, pictures_of_each_kind: int, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("edge.gate", "."), autoescape=True, undefined=jinja2.StrictUndefined
     )

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from edge.bundle.manifest import DataFacts, OperatingPoint
+from edge.metrics.changes import ChangeKind
 from edge.metrics.checks import Check
 from edge.metrics.curve import CurvePoint
 from edge.metrics.task import TaskName
@@ -25,7 +26,7 @@ class Candidate(Settings):
 
 
 class Change(Settings):
-    kind: Literal["lost", "gained", "false_alarm"]
+    kind: ChangeKind
     against: tuple[str, ...]  # These FP32 stages saw it otherwise.
     frame: str
     view: str

@@ -13,7 +13,7 @@ from edge.metrics.tasks import TASKS
 from edge.progress import printable
 
 if TYPE_CHECKING:
-    from edge.gate.report import Report
+    from edge.gate.report import Answer, Report
     from edge.runtime.timing import Speed
 
 STATUS_STYLES = {"verified": "bold green", "simulated": "bold yellow", "failed": "bold red"}
@@ -37,8 +37,8 @@ def metrics_line(task: Task, metrics: Metrics) -> str:
     return ", ".join(f"{task.columns[name]} {task.shown(name, metrics[name])}" for name in known)
 
 
-def print_metrics(task: Task, rows: Mapping[str, Metrics], heading: str = "") -> None:
-    known = [name for name in task.columns if any(row[name] is not None for row in rows.values())]
+def print_metrics(task: Task, rows: Mapping[str, Metrics], heading: str = "", names: Sequence[str] = ()) -> None:
+    known = [name for name in names or task.columns if any(row[name] is not None for row in rows.values())]
     lines = [
         [title, _amount(task, row), *(task.shown(name, row[name]) for name in known)] for title, row in rows.items()
     ]
@@ -70,10 +70,15 @@ def print_report(report: "Report") -> None:
 
     console = Console(soft_wrap=True, highlight=False)
     console.print(Text(printable(report.verdict), STATUS_STYLES[report.status]))
-    for answer in report.answers:
-        console.print(Text.assemble((answer.question, "bold"), " ", printable(answer.text)))
+    print_answers(report.answers)
     for note in report.notes:
         console.print(Text(printable(note)))
+
+
+def print_answers(answers: Iterable["Answer"]) -> None:
+    console = Console(soft_wrap=True, highlight=False)
+    for answer in answers:
+        console.print(Text.assemble((answer.question, "bold"), " ", printable(answer.text)))
 
 
 def _amount(task: Task, metrics: Metrics) -> str:

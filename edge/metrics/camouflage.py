@@ -26,6 +26,7 @@ class Counts(NamedTuple):
 class Camouflage(Task):
     labels: ClassVar = {"s_measure": "S-measure", "e_measure": "E-measure", "f_measure": "F-measure", "mae": "MAE"}
     columns, row_columns = labels, tuple(labels)
+    errors = ("mae",)
     meanings: ClassVar = {
         "s_measure": "How well the outline's structure matches, from 0 to 1.",
         "e_measure": "How well pixels and the whole picture match, from 0 to 1.",

@@ -50,6 +50,7 @@ class SmallTarget(Task):
         "f1": "F1",
     }
     row_columns = "pd", "false_alarms_per_frame", "false_alarms_per_minute", "miou"
+    errors = "false_alarms_per_frame", "false_alarms_per_minute", "fa"
     meanings: ClassVar = {
         "pd": "Targets found, in percent.",
         "false_alarms_per_frame": "False alarms in an average frame.",

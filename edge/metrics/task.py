@@ -34,6 +34,7 @@ class Task(ABC):
     labels: ClassVar[dict[str, str]]  # These are the field's usual metrics. The first picks the best checkpoint.
     columns: ClassVar[dict[str, str]]  # A table of scores has these.
     row_columns: ClassVar[tuple[str, ...]]  # A table with a row for each recording has these.
+    errors: ClassVar[tuple[str, ...]]  # In these columns, lower is better.
     meanings: ClassVar[dict[str, str]]  # The pages define each metric with these words.
     unit: ClassVar[str]  # This metric counts how much evidence there is.
     tallies: ClassVar[tuple[str, ...]]  # These metrics are whole numbers.
