@@ -51,7 +51,3 @@ class Target(Settings):
         if not isinstance(values, dict):
             return values
         return BACKEND_CAPABILITIES.get(str(values.get("backend")), {}) | values
-
-    @property
-    def is_nvidia(self) -> bool:
-        return self.backend == "tensorrt"

@@ -96,7 +96,7 @@ def spoiling(spoil):
 def flaky_config(server, folder):
     """An ssh config whose connection dies after the installer has started, and before the release has arrived."""
     relay = "import socket, sys, os, select\ns = socket.create_connection(('127.0.0.1', sys.argv[1])); sent = 0\n"
-    relay += "while sent < 50_000:\n for r in select.select([0, s], [], [])[0]:\n"
+    relay += "while sent < 48_000:\n for r in select.select([0, s], [], [])[0]:\n"
     relay += "  if r: os.write(1, s.recv(9999))\n  else: s.sendall(d := os.read(0, 9999)); sent += len(d)\n"
     (folder / "relay.py").write_text(relay)
     (folder / "flaky").write_text(f"ProxyCommand {sys.executable} {folder}/relay.py %p\nInclude {server}/config\n")

@@ -13,8 +13,11 @@ import pytest
 import tomli
 from systemd_double import COMPLAINTS, Systemd
 
-from edge.deploy import installer
-from edge.deploy.installer import Refusal
+from edge.deploy.installer import main as installer
+from edge.deploy.installer.folder import MARK, is_own_venv
+from edge.deploy.installer.system import Refusal
+from edge.deploy.installer.venvs import environment
+from edge.deploy.release import installer_files
 
 # It fails the checks that the bundle names, and min_fps too while the service takes its share of the processor.
 VERIFY = """
@@ -88,7 +91,7 @@ def source_of(root):
 
 
 def test_the_users_files_outlive_installs_refusals_and_rollbacks(install, root, tmp_path):
-    write(tmp_path, {"elsewhere/pyvenv.cfg": "x", f"elsewhere/{installer.MARK}": ""})
+    write(tmp_path, {"elsewhere/pyvenv.cfg": "x", f"elsewhere/{MARK}": ""})
     theirs = {
         "venvs/project/pyvenv.cfg": "home = /usr",
         "venvs/fedcba9876543210/pyvenv.cfg": "home = /usr",
@@ -109,7 +112,9 @@ def test_the_users_files_outlive_installs_refusals_and_rollbacks(install, root, 
     before = contents(root)
     assert install("miou")["code"] == 3 and contents(root) == before
 
-    script = shutil.copy(installer.__file__, payload(tmp_path) / "install.py")
+    script = (
+        write(payload(tmp_path), {name: path.read_text() for name, path in installer_files().items()}) / "install.py"
+    )
     for arguments in ([], [], [], ["--rollback"]):
         subprocess.run([sys.executable, script, root, *arguments], check=True, capture_output=True)
     assert before.items() <= contents(root).items() and (tmp_path / "elsewhere/pyvenv.cfg").exists()
@@ -162,7 +167,7 @@ def test_a_new_source_keeps_the_users_edits_to_the_settings_and_the_unit(install
 def test_what_the_user_saved_in_a_release_or_copied_from_one_is_kept(install, root):
     first = root / "releases" / install()["release"]
     write(first, {"masks/0001.png": "mask", "engines/mine.engine": "engine"})
-    (first / "venv").symlink_to(write(root / OLD_VENV, {installer.MARK: ""}))
+    (first / "venv").symlink_to(write(root / OLD_VENV, {MARK: ""}))
     copy = contents(shutil.copytree(first, root / "releases/known-good", symlinks=True))
     (first / "venv").unlink()
     install(), install()
@@ -189,13 +194,13 @@ def test_a_folder_in_the_place_of_a_venv_is_not_cleared(root, tmp_path):
     incoming = write(tmp_path / "incoming", {"wheels/pip-1.whl": "not a wheel"})
     plan = {"files": {"wheels/pip-1.whl": "digest"}, "needs_tensorrt": False}
     with pytest.raises(Refusal):  # which leaves a half-made venv
-        installer.environment(root, incoming, plan)
+        environment(root, incoming, plan)
     (venv,) = root.glob("venvs/*")
-    assert installer.is_own_venv(venv)
+    assert is_own_venv(venv)
     shutil.rmtree(venv)
     write(venv, {"thesis.tex": "mine"})
     with pytest.raises(Refusal, match="was not made by edge"):
-        installer.environment(root, incoming, plan)
+        environment(root, incoming, plan)
     assert contents(venv) == {"thesis.tex": "mine"}
 
 

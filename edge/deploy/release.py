@@ -16,8 +16,14 @@ from edge.errors import EdgeError, GateFailed
 from edge.files import file_digest, replacing
 from edge.progress import say
 
-INSTALLER = Path(__file__).with_name("installer.py")
 ARCHIVE_FOLDER = "edge-release"
+
+
+def installer_files() -> dict[str, Path]:
+    """The installer and the script that starts it, by their names in an archive."""
+    here = Path(__file__).parent
+    modules = {f"installer/{path.name}": path for path in sorted(here.glob("installer/*.py"))}
+    return modules | {"install.py": here / "install.py"}
 
 
 class Release:
@@ -36,7 +42,7 @@ class Release:
     def files(self, platform: Platform | None) -> dict[str, Path]:
         """With wheels, if `platform` says for what. Engines stay behind: the device makes its own."""
         names = [MANIFEST, *self.bundle.manifest.files]
-        files = {f"bundle/{name}": self.bundle.folder / name for name in names} | {"install.py": INSTALLER}
+        files = {f"bundle/{name}": self.bundle.folder / name for name in names}
         if platform is None:
             return files
         with self._downloading:
@@ -63,7 +69,7 @@ class Release:
             raise EdgeError(f"{path} is inside the bundle. Give --archive a place outside it.")
         if os.path.lexists(path) and not overwrite:
             raise EdgeError(f"{path} exists. Give --archive another name, or add --overwrite.")
-        files = self.files(platform)
+        files = self.files(platform) | installer_files()
         with replacing(path) as draft, draft.open("wb") as stream:
             draft.chmod(0o600)  # it holds the user's frames, and perhaps a camera's password
             self.write(stream, files, f"{ARCHIVE_FOLDER}/")

@@ -1,5 +1,6 @@
 """Puts a release on devices, over the user's own ssh."""
 
+import base64
 import contextlib
 import json
 import re
@@ -12,13 +13,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from edge.deploy.release import INSTALLER, Release
+from edge.deploy.release import Release, installer_files
 from edge.deploy.wheels import PROBE, Platform
 from edge.errors import EdgeError
 from edge.progress import progress
 
 MOST_AT_ONCE = 16
 SSH_OPTIONS = ("BatchMode=yes", "StrictHostKeyChecking=yes", "ConnectTimeout=20", "ServerAliveInterval=15")
+# Standard input carries the release, so the installer's files come as the first argument.
+RUN_INSTALLER = """
+import base64, json, pathlib, sys, tempfile
+with tempfile.TemporaryDirectory() as folder:
+    pathlib.Path(folder, "installer").mkdir()
+    for name, source in json.loads(base64.b64decode(sys.argv.pop(1))).items():
+        pathlib.Path(folder, name).write_text(source, "utf-8")
+    sys.path.insert(0, folder)
+    from installer.main import main
+    main(None)
+"""
 
 
 @dataclass(frozen=True)
@@ -52,7 +64,8 @@ class Deployment:
 
     def _to(self, host: str) -> Outcome:
         release = self.release
-        installer = [INSTALLER.read_text(encoding="utf-8"), "--stream"]
+        sources = {name: path.read_text(encoding="utf-8") for name, path in installer_files().items()}
+        installer = [RUN_INSTALLER, base64.b64encode(json.dumps(sources).encode()).decode()]
         if self.watch_seconds is not None:
             installer.append(f"--watch={self.watch_seconds}")
         try:
