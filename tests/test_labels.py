@@ -294,7 +294,8 @@ def test_role_folders(tmp_path, form):
     for role, part in (("train", splits.train), ("valid", splits.tune), ("Test", splits.test)):
         assert all(tmp_path / role in sample.image.parents for sample in part)
         assert [[box[:4] for box in sample.truth().boxes] for sample in part] == BOXES
-    assert role_sizes(tmp_path / "Test") == (0, 0, 3)
+    assert role_sizes(tmp_path / "Test") == (0, 0, 3) and role_sizes(tmp_path / "valid") == (1, 1, 1)
+    assert len(load_datasets([tmp_path / "train", tmp_path / "valid"]).tune) == 4
 
 
 def test_data_yaml_names_the_roles(tmp_path):

@@ -61,6 +61,11 @@ def test_flashes_start_no_track():
     assert not ids(follow(lambda frame: [(50, 50)] if frame % 20 < 2 else [], 100))
 
 
+def test_random_false_alarms_start_no_track():
+    random = np.random.default_rng(0)
+    assert not ids(follow(lambda frame: random.uniform(0, 512, (20, 2)), 150))
+
+
 def test_a_track_coasts_through_a_short_gap_and_takes_its_id_back_after_a_long_one():
     hidden = {*range(30, 38), *range(60, 110), *range(130, 260)}
     tracks = follow(lambda frame: [] if frame in hidden else [(frame, 50)], 280)
@@ -144,7 +149,7 @@ def test_the_fragments_of_a_large_object_give_one_track_but_small_neighbours_sta
         parts = [blob(x, 50, 20, 8), blob(x + 20, 48), blob(x - 17, 52, 6, 2)]
         shown = parts[: 1 + frame % 3] if frame % 10 else [blob(x - 6, 50, 5, 5), blob(x + 6, 50, 5, 5)]
         tracks[frame] = tracker.update([*shown, blob(x, 150), blob(x + 7, 150)])
-    assert len(ids(tracks)) == 3 and tracks[59][0].box[2] > 35
+    assert len(ids(tracks)) == 3 and max(track.box[2] for track in tracks[59]) > 35
 
 
 def test_five_hundred_targets_keep_their_ids():

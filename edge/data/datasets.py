@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 from edge.data.clips import as_clip, is_video
@@ -24,9 +23,9 @@ NO_TARGET = Annotation(is_mask=True)
 def load_datasets(roots: Sequence[Path], classes: Sequence[str] = (), empty: Sequence[Path] = ()) -> Splits:
     """`classes` names the labelled classes that are targets, or all if it is empty. `empty` folders hold no target."""
     roots, empty = _distinct(roots), _distinct(empty)
-    sets = [_Dataset(root, "--data", without=[*roots, *empty]) for root in roots]
+    sets = [_Dataset(root, "--data", [*roots, *empty]) for root in roots]
     _check_classes(classes, sets)
-    sets += [_Dataset(root, "--empty", without=empty) for root in empty]
+    sets += [_Dataset(root, "--empty", [*roots, *empty]) for root in empty]
     names = distinct_names([each.root for each in sets])
     return sum((each.splits(name, classes) for each, name in zip(sets, names, strict=True)), Splits())
 
@@ -43,11 +42,11 @@ def distinct_names(roots: Sequence[Path]) -> list[str]:
 
 
 class _Dataset:
-    def __init__(self, root: Path, option: str, without: Sequence[Path]) -> None:
+    def __init__(self, root: Path, option: str, all_roots: Sequence[Path]) -> None:
         if not root.is_dir() and not (root.is_file() and is_video(root)):
             raise EdgeError(f"{root} is not a folder or a video. Give {option} the folder that holds the frames.")
-        self.root = root
-        layout = Layout(root, without)
+        self.root, self._own_role = root, _own_role(root, is_alone=len(all_roots) == 1)
+        layout = Layout(root, without=all_roots)
         entries = list(layout.entries())
         if not entries:
             raise EdgeError(f"{root} holds no images or videos. Put the frames there.")
@@ -88,15 +87,6 @@ class _Dataset:
             return "train" if entry in self._listed["trainval"] else None
         return entry.role or of_label_file or self._own_role
 
-    @cached_property
-    def _own_role(self) -> str:
-        """A folder such as `set/test` keeps its role when it is given alone."""
-        folder = self.root.resolve()
-        role = role_of(folder.name)
-        if role and any(role_of(other.name) not in (None, role) for other in folder.parent.iterdir()):
-            return role
-        return "train"
-
     def _marks(self) -> Iterator[Mark]:
         return (
             mark for each in self._labelled for annotation in each.annotations.values() for mark in annotation.marks
@@ -114,6 +104,16 @@ def _distinct(roots: Sequence[Path]) -> list[Path]:
     """YOLO's users are used to giving `data.yaml`, which stands for its folder."""
     folders = [root.parent if root.suffix.lower() in (".yaml", ".yml") and root.is_file() else root for root in roots]
     return list({root.resolve(): root for root in folders}.values())
+
+
+def _own_role(root: Path, is_alone: bool) -> str:
+    """A folder such as `set/test` keeps its role. `set/val` would be of no use alone, so it is then split."""
+    folder = root.resolve()
+    role = role_of(folder.name)
+    if role is None or (role == "val" and is_alone):
+        return "train"
+    has_sibling_role = any(role_of(other.name) not in (None, role) for other in folder.parent.iterdir())
+    return role if has_sibling_role else "train"
 
 
 def _check_classes(classes: Sequence[str], sets: Sequence[_Dataset]) -> None:

@@ -48,7 +48,8 @@ def demo_clip(
             y = strip * (target + 0.6 + 0.2 * np.sin(angle))
             spot = _spot(x, y, spreads[target], width, height)
             scene += peaks[target] * spot
-            boxes.append(Box(*cv2.boundingRect((spot > TARGET_EDGE).view(np.uint8)), track=target + 1))
+            left, top, across, down = cv2.boundingRect((spot > TARGET_EDGE).view(np.uint8))
+            boxes.append(Box(left, top, across, down, target + 1))
         yield _eight_bit(scene), Truth(boxes=tuple(boxes))
 
 

@@ -52,8 +52,8 @@ class LabelFiles:
     def _read_picture(self, entry: Entry) -> Labelled | None:
         mask = self._layout.mask(entry)
         if mask is None and entry in self._shared:
-            annotation, path = self._shared[entry]
-            return Labelled(entry, {None: annotation}, role=role_in_name(path.stem))
+            shared, path = self._shared[entry]
+            return Labelled(entry, {None: shared}, role=role_in_name(path.stem))
         self._layout.check_name(entry)
         if mask:
             return Labelled(entry, {}, mask)
@@ -75,7 +75,7 @@ class LabelFiles:
         if self._layout.has_masks:
             wanted = self._layout.mask_wanted(entry)
             return EdgeError(f"{entry.path} has no mask. Add {wanted}, all black if there is no target.")
-        if any(self._layout.label_file(each, ".xml", *CLIP_LABEL_SUFFIXES) for each in self._layout.entries()):
+        if any(self._layout.label_file(each, *CLIP_LABEL_SUFFIXES) for each in self._layout.entries()):
             return EdgeError(f"{entry.path} has no label file. Add one, or move it to a folder given as --empty.")
         return EdgeError(
             f"{self._layout.folder} has no masks/ folder and no YOLO, COCO, Pascal VOC or CVAT labels. "
@@ -165,9 +165,9 @@ class LabelFiles:
                 if len(neighbours) == 1 and is_video(neighbours[0].path):
                     files[neighbours[0]] = path
         for entry in self._layout.entries():
-            path = self._layout.label_file(entry, *(CLIP_LABEL_SUFFIXES if is_video(entry.path) else TABLE_SUFFIXES))
-            if path:
-                files[entry] = path
+            suffixes = CLIP_LABEL_SUFFIXES if is_video(entry.path) else TABLE_SUFFIXES
+            if own := self._layout.label_file(entry, *suffixes):
+                files[entry] = own
         return files
 
     def _read_clip(self, entry: Entry) -> Labelled | None:

@@ -82,7 +82,7 @@ def _described_roles(layout: Layout) -> Roles:
     if path is None:
         return {}
     description = read_description(path)
-    roles = {role: _described(description.get(role), role, path, layout) for role in ROLE_WORDS}
+    roles = {role: _described(description.get(role, []), role, path, layout) for role in ROLE_WORDS}
     # YOLO demands `val`, so people repeat another folder there. Tune frames are then held out of training instead.
     if roles["val"] in (roles["train"], roles["test"]):
         roles["val"] = set()
@@ -95,7 +95,7 @@ def _described(value: Any, role: str, path: Path, layout: Layout) -> set[Entry]:
     """`value` names folders or lists. They are looked for inside the set, since it often came from another machine."""
     entries: set[Entry] = set()
     for name in map(str, value if isinstance(value, list) else [value]):
-        if name in ("", "None", "null", "~"):
+        if name in ("", "null", "~"):
             continue
         found = _in_list(name, layout) if name.lower().endswith(".txt") else _in_folder(name, layout)
         if not found and role != "test":  # Exports name a test folder even when they have none.

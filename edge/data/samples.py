@@ -15,7 +15,7 @@ from edge.data.clips import Clip
 from edge.data.images import pixel_digest, read_frame
 from edge.data.labels import Annotation, Truth
 from edge.data.masks import read_mask
-from edge.files import as_text, content_key, file_digest
+from edge.files import as_text, content_key
 from edge.progress import progress
 
 
@@ -85,8 +85,7 @@ class Sample:
         frame = read_frame(self.image)
         height, width = frame.shape[:2]
         truth = self._truth(width, height)
-        labels = file_digest(self.mask) if self.mask else truth and _truth_digest(truth)
-        return Identity(pixel_digest(frame), labels, (width, height))
+        return Identity(pixel_digest(frame), _truth_digest(truth) if truth else None, (width, height))
 
     def _truth(self, width: int, height: int) -> Truth | None:
         if self.mask:

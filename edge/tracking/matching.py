@@ -32,14 +32,15 @@ def nearest_pairs(objects: Sequence[Followed], grid: Grid, taken: Container[int]
 
 def returning(missing: Sequence[Followed], candidates: Sequence[Followed], step: float) -> dict[int, Followed]:
     """The missing track that each candidate is, by the candidate's number. It went on, or stayed where it was."""
-    grid, now = Grid([candidate.last for candidate in candidates]), candidates[0].time
+    grid = Grid([candidate.first for candidate in candidates])
+    then = max(candidate.born for candidate in candidates)
     pairs = []
     for place, track in enumerate(missing):
-        reach = RETURN_REACH + RETURN_SPEED * (now - track.seen) + track.length / 2
-        for x, y in (track.position_at(now), track.position_at(track.seen)):
+        reach = RETURN_REACH + RETURN_SPEED * max(then - track.seen, 0) + track.length / 2
+        for x, y in (track.position_at(then), track.position_at(track.seen)):
             for number in grid.near(x, y, max(reach, LARGEST_JOLT)):
-                candidate = candidates[number]
-                distance, absence = math.hypot(candidate.x - x, candidate.y - y), candidate.born - track.seen
+                first, absence = candidates[number].first, candidates[number].born - track.seen
+                distance = math.hypot(first.x - x, first.y - y)
                 # If one object vanishes just as another appears, the camera was most likely jolted.
                 is_jolt = absence < 1.5 * step and distance <= LARGEST_JOLT
                 if absence > 0 and (distance <= reach or is_jolt):

@@ -10,8 +10,6 @@ SURPRISE = 4.0  # A squared error this many times its variance is taken for a ma
 class Motion:
     """Positions are in pixels of the frame. Velocities are in pixels a second, relative to the scene."""
 
-    __slots__ = ("_cross_variance", "_speed_variance", "variance", "vx", "vy", "x", "y")
-
     def __init__(self, x: float, y: float, variance: float) -> None:
         self.x, self.y, self.vx, self.vy = x, y, 0.0, 0.0
         self.variance, self._cross_variance, self._speed_variance = variance, 0.0, START_SPEED**2

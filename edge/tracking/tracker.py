@@ -13,6 +13,7 @@ from edge.tracking.matching import common_offset, crossings, nearest_pairs, retu
 from edge.tracking.track import LEAST_REACH, Followed, Track
 
 CONFIRMING_HITS = 4  # A candidate becomes a track after this many detections.
+CLOSE_FIT = 1.0  # They must lie within this many pixels of its predicted outline.
 CANDIDATE_MISSES = 2  # It is dropped after more misses in a row than this.
 COASTING_SECONDS, COASTING_FRAMES = 0.4, 3  # A track with no detection is reported for the longer of these.
 MEMORY_SECONDS, MEMORY_FRAMES = 3.0, 10  # For the longer of these its id is kept, in case the object comes back.
@@ -150,8 +151,11 @@ class Tracker:
         for candidate in self._candidates:
             candidate.misses += 1
         for number, candidate in owners.items():
-            candidate.see(grid.detections[number])
-            candidate.evidence += 1
+            detection = grid.detections[number]
+            # Among many false alarms some line up roughly by chance, so only a close fit is evidence.
+            if candidate.distance_to(detection) <= CLOSE_FIT + candidate.length / 2:
+                candidate.evidence += 1
+            candidate.see(detection)
         taken.update(owners)
         self._candidates = [candidate for candidate in self._candidates if candidate.misses <= CANDIDATE_MISSES]
 

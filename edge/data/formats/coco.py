@@ -25,7 +25,7 @@ from edge.settings import read_text
 def read_coco(path: Path) -> list[tuple[str, str, Annotation]]:
     """Each picture's name, its place in the file, and its labels. Another kind of JSON file gives none."""
     text = read_text(path)
-    if '"file_name"' not in text:
+    if '"file_name"' not in text or '"images"' not in text:
         return []
     try:
         content = json.loads(text)
