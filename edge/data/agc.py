@@ -15,7 +15,7 @@ from edge.data.scene import Scene, measure
 KNEE, BRIGHTEST = 235.0, 270.0
 SCENE_MIDDLE, SCENE_SPAN, MOST_SCENE_SPAN = 100.0, 110.0, 160.0
 GAP_ROOM = 20.0  # what all the empty gaps in the scene's range may take together
-LEAST_NOISE, MOST_NOISE = 1.0, 3.0  # standard deviations
+LEAST_NOISE, MOST_NOISE, MOST_TEXTURE = 1.0, 3.0, 8.0  # standard deviations
 SKYLINE_STEP = 100.0
 
 MOST_LOCAL_GAIN = 16.0  # times the gain that would fit the whole scene
@@ -80,9 +80,10 @@ def _gain(scene: Scene, grey: np.ndarray) -> float:
     span = max(scene.span, scene.noise) or float(np.ptp(grey)) or 1.0
     gain = SCENE_SPAN / span
     if scene.noise:
-        # Whatever stands clear of the noise must be seen, while noise itself must not look like targets.
-        visible = min(LEAST_NOISE / scene.quiet_noise, MOST_LOCAL_GAIN * gain)
-        gain = min(max(gain, visible), MOST_NOISE / scene.noise)
+        # Noise must not look like targets, but whatever stands clear of the sky's noise must be seen.
+        gain = min(gain, MOST_NOISE / scene.noise)
+        visible = min(LEAST_NOISE / scene.quiet_noise, MOST_TEXTURE / scene.noise, MOST_LOCAL_GAIN * gain)
+        gain = max(gain, visible)
     # Stretching the frame's finest step past one grey level would turn a smooth sky into terraces.
     return min(gain, 1 / scene.step) if scene.step else gain
 

@@ -49,7 +49,7 @@ def _read_values(path: Path) -> tuple[np.ndarray, np.ndarray]:
         pixels = _without_alpha(pixels)
     if pixels.ndim == 3:
         if pixels.shape[2] == 3 and pixels.dtype == np.uint8:
-            void = cv2.inRange(np.ascontiguousarray(pixels), VOID_COLOUR, VOID_COLOUR) > 0  # type: ignore[call-overload]
+            void = cv2.inRange(np.ascontiguousarray(pixels), VOID_COLOUR, VOID_COLOUR) > 0
         pixels = np.maximum.reduce(list(np.moveaxis(pixels, 2, 0)))
     if pixels.dtype.kind in "if":
         void |= ~(pixels >= 0)  # These are negative ids and NaN.
@@ -135,13 +135,14 @@ def _marked(values: np.ndarray, path: Path) -> np.ndarray:
         return _above_half_height(values)
     if peak <= WHITE // 2:
         return values > 0
-    shades = np.unique(values[values > 0])
+    shades, areas = np.unique(values[values > 0], return_counts=True)
     if len(shades) == 1:
         return values > 0
     if len(shades) > MOST_CLASS_SHADES:
         return _above_half_height(values)
-    # A shade that is only found beside a brighter one is a soft edge. Any other is a class.
+    # A shade that is only found beside a brighter one is a soft edge, and one on a single pixel is a slip.
     classes = np.unique(values[(values == cv2.dilate(values, np.ones((3, 3), np.uint8))) & (values > 0)])
+    classes = np.intersect1d(classes, shades[areas > 1])
     if peak <= WHITE:
         classes = classes[classes > LARGEST_ID]
     return (values > peak // 2) | np.isin(values, classes)

@@ -82,7 +82,7 @@ def _full_size_pages(tiff: TiffFile) -> Iterator[TiffPage]:
 
 def _links_past_its_end(tiff: TiffFile) -> bool:
     """The last directory of a whole file links to no further one."""
-    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     return bool(struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))[0])
 
 

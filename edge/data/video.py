@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 VIDEO_SUFFIXES = {".mp4", ".avi", ".mkv", ".mov", ".m4v", ".mpg", ".mpeg", ".ts", ".webm", ".wmv"}
 DEFAULT_FPS = 25.0  # for sources that do not state a rate
 TRANSPORT_PACKET_BYTES = (188, 192, 204)
+ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")  # the GUID of that header object
 END_TOLERANCE = 1.5  # Containers round their length, by up to this many frames.
+AUDIO_TOLERANCE = 0.1  # The padding of a sound track may add this many seconds.
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class VideoDecoder:
         if not container.streams.video or container.streams.video[0].codec_context is None:
             raise _unreadable(name)
         self.container, self.stream, self._name = container, container.streams.video[0], name
-        self.stream.thread_count = 1  # This leaves the processor to the engine.
+        self.stream.codec_context.thread_count = 1  # This leaves the processor to the engine.
         self.fps = float(self.stream.average_rate or self.stream.guessed_rate or DEFAULT_FPS)
         self.count = self.damaged = 0
         self._has_key_frame = False
@@ -81,7 +83,7 @@ def read_timed_video(path: Path) -> Iterator[tuple[float, np.ndarray]]:
         for packet in _packets(decoder, path):
             yield from decoder.decode(packet)
     if not decoder.count:
-        raise EdgeError(f"{path} holds no frame that can be decoded. Replace or remove it.")
+        raise _without_frames(path)
     if decoder.damaged:
         raise EdgeError(f"{path} breaks off or is damaged: {decoder.damaged} frames are not whole. Copy it again.")
 
@@ -98,9 +100,14 @@ def video_comment(path: Path) -> str | None:
 
 def video_facts(path: Path) -> VideoFacts:
     """Counts the frames without decoding them, and refuses a file whose container is cut short."""
-    height, width = next(read_video(path)).shape[:2]
+    count, first = 0, None
     with _opened(path) as decoder:
-        count = sum(1 for packet in _packets(decoder, path) if packet.size and not packet.is_discard)
+        for packet in _packets(decoder, path):
+            first = first or next(decoder.decode(packet), None)
+            count += packet.size > 0 and not packet.is_discard
+    if first is None:
+        raise _without_frames(path)
+    height, width = first[1].shape[:2]
     return VideoFacts(decoder.fps, count, (width, height))
 
 
@@ -122,22 +129,28 @@ def _unreadable(name: str) -> EdgeError:
     return EdgeError(f"{name} is not a readable video. Replace or remove it.")
 
 
+def _without_frames(path: Path) -> EdgeError:
+    return EdgeError(f"{path} holds no frame that can be decoded. Replace or remove it.")
+
+
 def _packets(decoder: VideoDecoder, path: Path) -> Iterator["Packet"]:
     """Yields the video's packets, and then raises if the file ends sooner than it should."""
     container = decoder.container
-    count, reached, is_last_whole = 0, 0.0, True
+    count, is_last_whole = 0, True
+    ends = [0] * len(container.streams)  # Each is in its own stream's time base.
     for packet in container.demux():
-        if packet.size:
+        if packet.size and packet.stream_index < len(ends):
             is_last_whole = not packet.is_corrupt
-            stamp = max(packet.pts or 0, packet.dts or 0)
-            reached = max(reached, float((stamp + (packet.duration or 0)) * packet.time_base))
+            end = max(packet.pts or 0, packet.dts or 0) + (packet.duration or 0)
+            ends[packet.stream_index] = max(ends[packet.stream_index], end)
         if packet.stream is decoder.stream:
             count += packet.size > 0
             yield packet
+    reached = max(float(end * (stream.time_base or 0)) for end, stream in zip(ends, container.streams, strict=False))
     missing = (_declared_seconds(container) - reached) * decoder.fps
-    if missing > END_TOLERANCE:
+    if missing > END_TOLERANCE + (AUDIO_TOLERANCE * decoder.fps if container.streams.audio else 0):
         raise EdgeError(f"{path} breaks off after {count} of {count + round(missing)} frames. Copy it again.")
-    if not is_last_whole or _ends_inside_a_packet(container):
+    if not is_last_whole or _is_too_short(container, path):
         raise EdgeError(f"{path} breaks off after {count} frames. Copy it again.")
 
 
@@ -153,6 +166,11 @@ def _declared_seconds(container: "InputContainer") -> float:
     return 0.0
 
 
-def _ends_inside_a_packet(container: "InputContainer") -> bool:
-    """A transport stream states no length, but is made of packets of one size."""
-    return container.format.name == "mpegts" and all(container.size % size for size in TRANSPORT_PACKET_BYTES)
+def _is_too_short(container: "InputContainer", path: Path) -> bool:
+    """A Windows Media file states its length in bytes. A transport stream is made of packets of one size."""
+    length = container.size or 0
+    if container.format.name == "asf":
+        with path.open("rb") as file:
+            properties = file.read(1 << 16).partition(ASF_FILE_PROPERTIES)[2]
+        return length < int.from_bytes(properties[24:32], "little")
+    return container.format.name == "mpegts" and all(length % size for size in TRANSPORT_PACKET_BYTES)

@@ -11,12 +11,13 @@ from edge.data.images import checked_frame
 from edge.data.video import DEFAULT_FPS
 from edge.errors import EdgeError
 from edge.stream.live import Capture, Unavailable
-from edge.stream.v4l2 import offered_formats
+from edge.stream.v4l2 import offered_formats, row_bytes
 
 Size = tuple[int, int]  # width, height
 
 HIGH_DEPTH_FORMATS = ("Y16 ", "Y14 ", "Y12 ", "Y10 ")  # Each holds a pixel in two bytes, the low one first.
 USUAL_SIZE = 640, 480
+GIVES_WHOLE_BUFFERS = (cv2.getVersionMajor(), cv2.getVersionMinor()) <= (4, 11)
 
 
 def is_camera(source: str) -> bool:
@@ -26,6 +27,8 @@ def is_camera(source: str) -> bool:
 def camera_captures(device: str, wanted: Size | None = None) -> Iterator[Capture]:
     """Yields frames until the camera is lost."""
     fourcc, size = _chosen_mode(device, wanted)
+    if fourcc in HIGH_DEPTH_FORMATS and size and not GIVES_WHOLE_BUFFERS:
+        _refuse_padded_rows(device, fourcc, size)
     camera = cv2.VideoCapture(device, cv2.CAP_V4L2)
     try:
         if fourcc:
@@ -100,6 +103,12 @@ def _picture_sizes(sizes: list[Size]) -> list[Size]:
         return size[0] == other[0] and (0 < extra_rows <= TELEMETRY_ROWS or extra_rows >= other[1])
 
     return [size for size in sizes if not any(extends(size, other) for other in sizes)]
+
+
+def _refuse_padded_rows(device: str, fourcc: str, size: Size) -> None:
+    """Later versions of OpenCV take no notice of the padding, and so shear the picture."""
+    if row_bytes(device, fourcc, size) > 2 * size[0]:
+        raise EdgeError(f"{device} pads its rows, which OpenCV {cv2.__version__} misreads. Install OpenCV 4.11.")
 
 
 def _not_offered(device: str, wanted: Size, sizes: list[Size]) -> EdgeError:

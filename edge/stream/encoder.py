@@ -31,9 +31,11 @@ class VideoEncoder:
             self._container = stack.enter_context(av.open(f"file:{draft}", "w", container_options=layout))
             self._container.metadata["comment"] = SIGNATURE
             rate = Fraction(fps).limit_denominator(1001)
-            self._stream = self._container.add_stream(codec, rate, dict(options))
-            self._stream.width, self._stream.height = self._size
-            self._stream.pix_fmt = pixel_format
+            stream = self._container.add_stream(codec, rate, dict(options))
+            assert isinstance(stream, av.VideoStream)
+            self._stream = stream
+            stream.codec_context.width, stream.codec_context.height = self._size
+            stream.codec_context.pix_fmt = pixel_format
             self._open: ExitStack | None = stack.pop_all()
 
     def write(self, picture: np.ndarray) -> None:

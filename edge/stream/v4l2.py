@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from edge.errors import EdgeError
@@ -14,6 +15,7 @@ QUERYCAP = 0x80685600, struct.Struct("84xII12x")  # capabilities, device_caps
 ENUM_FMT = 0xC0405602, struct.Struct("II36x4s16x")  # index, type, pixelformat
 ENUM_FRAMESIZES = 0xC02C564A, struct.Struct("I4sIII24x")  # index, pixel_format, type, width, height
 REQBUFS = 0xC0145608, struct.Struct("III8x")  # count, type, memory
+TRY_FMT = 0xC0D05640, struct.Struct("I4xII4s4xI180x")  # type, width, height, pixelformat, bytesperline
 CAP_VIDEO_CAPTURE, CAP_VIDEO_CAPTURE_MPLANE, CAP_DEVICE_CAPS = 0x1, 0x1000, 0x80000000
 BUF_TYPE_VIDEO_CAPTURE, BUF_TYPE_VIDEO_CAPTURE_MPLANE = 1, 9
 MEMORY_MMAP = FRMSIZE_TYPE_DISCRETE = 1
@@ -41,17 +43,32 @@ class PixelFormat:
 def offered_formats(device: str) -> list[PixelFormat]:
     """Raises an error that names the cause if the device cannot give pictures now."""
     try:
-        descriptor = os.open(device, os.O_RDWR | os.O_NONBLOCK)
-        try:
+        with _opened(device) as descriptor:
             kind = _buffer_type(descriptor, device)
             _check_is_free(descriptor, kind)
             codes = [code for _, _, code in _entries(descriptor, ENUM_FMT, kind, b"")]
             return [PixelFormat(code.decode("latin-1"), _sizes(descriptor, code)) for code in codes]
-        finally:
-            os.close(descriptor)
     except OSError as error:
         reason = REASONS.get(error.errno or 0, f"cannot be opened as a camera: {error.strerror}. Check the name.")
         raise Unavailable(f"{device} {reason}") from None
+
+
+def row_bytes(device: str, fourcc: str, size: tuple[int, int]) -> int:
+    """Returns the length of a row in that mode, with any padding, or 0 if the driver does not say."""
+    try:
+        with _opened(device) as descriptor:
+            return int(_ask(descriptor, TRY_FMT, BUF_TYPE_VIDEO_CAPTURE, *size, fourcc.encode("latin-1"), 0)[-1])
+    except OSError:
+        return 0
+
+
+@contextlib.contextmanager
+def _opened(device: str) -> Iterator[int]:
+    descriptor = os.open(device, os.O_RDWR | os.O_NONBLOCK)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def _buffer_type(descriptor: int, device: str) -> int:
