@@ -166,7 +166,7 @@ def _tracks(metrics: Mapping[str, Any]) -> str:
         return text
     return (
         f"{text} Targets have a track on them {_percent(metrics['track_coverage'])} of the time, "
-        f"with {rounded(metrics['tracks_per_target'])} tracks for each target."
+        f"with {metrics['tracks_per_target']:.1f} tracks for each target."
     )
 
 
@@ -181,7 +181,7 @@ def _outlines(report: Report) -> str:
 def _speed(report: Report) -> str:
     if report.speed is None:
         limits = [f" {limit.label}, {limit_text(report, limit)}: not checked yet." for limit in report.not_checked]
-        text = "Not measured yet, since only the device can tell." + "".join(limits)
+        text = "Not measured yet. That takes a working engine on the device." + "".join(limits)
     else:
         timing, (width, height) = report.speed.end_to_end, report.speed.frame_size
         text = (
@@ -189,7 +189,7 @@ def _speed(report: Report) -> str:
             f"and 99% take under {rounded(timing.p99_ms)} ms."
         )
         if report.speed.worst_case:
-            text += f" In a crowded scene it is {rounded(report.speed.worst_case.fps)} frames a second."
+            text += f" In the slowest kind of scene it is {rounded(report.speed.worst_case.fps)} frames a second."
     if report.multiply_add_shares:
         shares = [f"{_percent(share)} in {name.upper()}" for name, share in report.multiply_add_shares.items()]
         text += f" Multiply-adds: {', '.join(shares)}."

@@ -1,6 +1,6 @@
 """Runs an engine beside FP32 on a bundle's frames, in as many views as the verdict needs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -50,7 +50,12 @@ def run_trial(
     watch: Callable[[Outcome], None] | None = None,
 ) -> Trial:
     """`watch` is shown the outcomes of the first round: the plain view, a dark one and one of low contrast."""
-    for evidence in gather_evidence(task, predictor, validation, role, watch):
+    return decide(gather_evidence(task, predictor, validation, role, watch), budgets)
+
+
+def decide(growing_evidence: Iterable[Evidence], budgets: Budgets) -> Trial:
+    """Asks for more evidence until the verdict is settled or there is no more."""
+    for evidence in growing_evidence:
         trial = Trial(evidence, evidence.checks(budgets))
         if is_settled(trial.checks):
             break

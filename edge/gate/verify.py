@@ -133,7 +133,7 @@ class _Contest:
             extra = run_trial(task, predictor, self._validation, "unlabelled", budgets, findings.add_changes)
             checks += map(_on_unlabelled_frames, extra.checks)
         speed = None
-        if self._is_timed:
+        if self._is_timed and not trial.evidence.broken_frames:
             is_screened = precision in manifest.screened
             speed = measure_speed(predictor, timing_frames(self._bundle), GATING_SECONDS, is_screened)
             checks += limits.speed_checks(speed, budgets)

@@ -69,6 +69,7 @@ class Budgets(Settings):
     max_coverage: float = Field(default=1, ge=0, le=100)  # The percentage of pixels flagged beyond labelled targets.
     max_stray_detections: NonNegativeFloat = 20  # In each frame, with labels.
     max_detections: NonNegativeFloat = 50  # In each frame, without labels.
+    min_outlined: float = Field(default=10, ge=0, le=100)  # The percentage of unlabelled camouflage frames.
     max_false_alarms: str | None = None  # For example "2/min". It also chooses the threshold.
     min_fps: PositiveFloat | None = None
     max_p99_ms: PositiveFloat | None = None

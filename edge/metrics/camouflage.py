@@ -1,5 +1,6 @@
 """S-measure, E-measure, F-measure and MAE, for camouflaged objects. Predictions are never stretched."""
 
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from edge.metrics.task import FrameScore, Summary, Task, ratio
 
 EPSILON = np.spacing(1)
 BETA_SQUARED = 0.3
+LARGEST_OBJECT = 0.95  # An outline around more of the frame than this share outlines nothing.
 
 
 class Counts(NamedTuple):
@@ -21,6 +23,7 @@ class Counts(NamedTuple):
     e_measure: float
     f_measure: float
     mae: float
+    outlined: float  # The frame shows both an object and a background.
 
 
 class Camouflage(Task):
@@ -53,6 +56,7 @@ class Camouflage(Task):
             e_measure=_alignment(hits, false),
             f_measure=_f_measure(hits, false),
             mae=np.abs(prediction - mask).mean(),
+            outlined=float(0 < (prediction > threshold).mean() < LARGEST_OBJECT),
         )
         return FrameScore(counts)
 
@@ -71,6 +75,13 @@ class Camouflage(Task):
     def blindness_floor(self, summary: Summary, budgets: Budgets) -> Check:
         value, limit = summary["s_measure"] or 0, budgets.min_s_measure
         return Check(name="min_s_measure", label="S-measure", value=value, limit=limit, is_floor=True)
+
+    def flooding_floors(self, scores: Sequence[FrameScore], budgets: Budgets, is_labelled: bool) -> list[Check]:
+        if is_labelled:  # Masks show such a model up in its S-measure.
+            return []
+        share = 100 * float(np.mean([Counts(*score.counts).outlined for score in scores]))
+        label = "Frames with an outline, %"
+        return [Check(name="min_outlined", label=label, value=share, limit=budgets.min_outlined, is_floor=True)]
 
     def rank(self, summary: Summary) -> tuple[float, ...]:
         return (summary["s_measure"] or 0,)

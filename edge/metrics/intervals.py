@@ -1,6 +1,7 @@
 """95% intervals for a change between two sets of scores."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -55,6 +56,7 @@ def trials_to_resolve(limit: float, seen: float = 0.0) -> int:
     return trials
 
 
+@lru_cache(maxsize=4096)
 def _exact_bounds(events: int, trials: int) -> tuple[float, float]:
     if events == 0 < trials:
         return 0.0, 1 - (2 * TAIL) ** (1 / trials)

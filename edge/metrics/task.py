@@ -64,9 +64,9 @@ class Task(ABC):
     def rank(self, summary: Summary) -> tuple[float, ...]:
         """Sorting by this puts the worst first."""
 
+    @abstractmethod
     def flooding_floors(self, scores: Sequence[FrameScore], budgets: Budgets, is_labelled: bool) -> list[Check]:
-        """Nor must one that fires everywhere. These floors are for tasks whose first floor does not stop it."""
-        return []
+        """An engine that fires everywhere must not pass by matching its reference either."""
 
     def summary(self, scores: Sequence[FrameScore]) -> Summary:
         metrics = self.metrics(np.sum([score.counts for score in scores], axis=0, dtype=float))

@@ -44,10 +44,21 @@ def write_validation(
 ) -> Validation:
     kept = {role: _thinned(group, role) for role, group in samples.items() if group}
     views = {role: _views(group, role, list(models.values())) for role, group in kept.items()}
+    return write_views(folder, kept, views, models, threshold)
+
+
+def write_views(
+    folder: Path,
+    samples: Mapping[Role, Sequence[Sample]],
+    views: Mapping[Role, tuple[View, ...]],
+    models: Mapping[str, Model],
+    threshold: float,
+) -> Validation:
+    """Writes exactly these frames in these views."""
     baselines = {stage: _Baseline(model, threshold) for stage, model in models.items()}
     (folder / TRAINED_ON).parent.mkdir(exist_ok=True)
     frames: list[ValidationFrame] = []
-    for role, group in kept.items():
+    for role, group in samples.items():
         for run in _runs(read_cases(tracked(group, f"Running FP32 on the {role} frames"))):
             arrays = pack_frames([case.frame for case in run])
             for number, case in enumerate(run):
@@ -65,6 +76,10 @@ def write_validation(
     keys = sorted(frozenset[str]().union(*(model.trained_on for model in models.values())))
     (folder / TRAINED_ON).write_bytes(gzip.compress("\n".join(keys).encode(), mtime=0))
     return Validation(folder, tuple(frames), views)
+
+
+def views_wanted(frames: int, role: Role) -> int:
+    return max(len(FIRST_VIEWS), min(round(ENOUGH_FRAME_VIEWS[role] / frames), MOST_VIEWS))
 
 
 class _Baseline:
@@ -113,7 +128,7 @@ def _views(samples: Sequence[Sample], role: Role, models: Sequence[Model]) -> tu
         return FIRST_VIEWS
     work_of_one_view = sum(_multiply_adds(model, samples) for model in models)
     affordable = int(MOST_MULTIPLY_ADDS / max(work_of_one_view, 1))
-    return first_views(min(round(ENOUGH_FRAME_VIEWS[role] / len(samples)), affordable, MOST_VIEWS))
+    return first_views(min(views_wanted(len(samples), role), affordable))
 
 
 def _multiply_adds(model: Model, samples: Sequence[Sample]) -> float:
