@@ -8,12 +8,19 @@ from typing import TYPE_CHECKING, Any
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1")
 
 if TYPE_CHECKING:
-    from edge.api import build
+    from edge.api import build, compare, evaluate
     from edge.detector import Detector
     from edge.errors import EdgeError, GateFailed
 
-__all__ = ["Detector", "EdgeError", "GateFailed", "build"]
-_MODULES = {"Detector": "detector", "EdgeError": "errors", "GateFailed": "errors", "build": "api"}
+__all__ = ["Detector", "EdgeError", "GateFailed", "build", "compare", "evaluate"]
+_MODULES = {
+    "Detector": "detector",
+    "EdgeError": "errors",
+    "GateFailed": "errors",
+    "build": "api",
+    "compare": "api",
+    "evaluate": "api",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,11 +6,14 @@ from typing import Any, Literal
 
 from edge.data.preprocess import Polarity
 from edge.metrics.task import TaskName
+from edge.pipeline.compare import Differences, compare
+from edge.pipeline.evaluate import Evaluation, evaluate
 from edge.pipeline.request import BuildRequest, BuildResult
+from edge.pipeline.subjects import Paths
 from edge.settings import merged, validate
 from edge.targets import Precision
 
-Paths = str | Path | Sequence[str | Path]
+__all__ = ["BuildResult", "Differences", "Evaluation", "build", "compare", "evaluate"]
 
 
 def build(
@@ -54,10 +57,10 @@ def build(
         "out": out or Path("bundles") / Path(target).stem,
         "checkpoint": checkpoint and str(checkpoint),
         "reference": reference and str(reference),
-        "data": _several(data),
-        "unlabelled": _several(unlabelled),
-        "empty": _several(empty),
-        "classes": _several(classes),
+        "data": data,
+        "unlabelled": unlabelled,
+        "empty": empty,
+        "classes": classes,
         "precision": precision,
         "calibration": str(calibration),
         "keep": keep,
@@ -66,20 +69,13 @@ def build(
         "threshold": threshold,
         "budgets": merged(dict(budgets or {}), _given(max_false_alarms=max_false_alarms)),
         "onnx": onnx,
-        "onnx_options": _given(
-            mean=_several(mean), std=_several(std), fit=fit, output=output, output_name=output_name, task=task
-        ),
+        "onnx_options": _given(mean=mean, std=std, fit=fit, output=output, output_name=output_name, task=task),
     }
     request = validate(BuildRequest, values, "The options")
 
     from edge.pipeline import build as pipeline  # This loads the desktop's libraries, which a device lacks.
 
     return pipeline.build(request)
-
-
-def _several(value: Any) -> Any:
-    """One path, name or number stands for a list of one."""
-    return [value] if isinstance(value, str | Path | int | float) else value
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import tomli
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from edge.errors import EdgeError
 
@@ -29,6 +29,8 @@ class Settings(BaseModel):
 
 
 S = TypeVar("S", bound=BaseModel)
+# With this, one path, name or number stands for a list of one.
+ONE_OR_SEVERAL = BeforeValidator(lambda value: [value] if isinstance(value, str | Path | int | float) else value)
 
 
 def validate(kind: type[S], values: Any, origin: object) -> S:

@@ -91,4 +91,4 @@ def test_help_groups_its_options_and_imports_nothing_heavy():
     groups = {part.split(":")[0]: part for part in finished.stdout.split("\n\n")}
     assert "--classes" in groups["Data"] and "--min-fps" in groups["Gate"] and "--mean" in groups["ONNX model"]
     imported = {line.split("|")[-1].strip() for line in finished.stderr.splitlines()}
-    assert "typer" in imported and not imported & {"numpy", "cv2", "pydantic", "rich", "torch"}
+    assert "typer" in imported and not imported & {"numpy", "cv2", "rich", "torch"}

@@ -3,12 +3,13 @@
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import edge
-from edge.cli import bench, build, device, evaluate, run, train
+from edge.cli import bench, build, compare, device, evaluate, run, train
 from edge.cli.command import Command
 from edge.cli.defaults import read_defaults
 from edge.errors import EdgeError
@@ -27,18 +28,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    build.build,
-    build.verify,
-    run.run,
-    bench.bench,
-    device.deploy,
-    device.doctor,
-    train.train,
-    train.prune,
-):
-    app.command(cls=Command)(command)
-app.command("eval", cls=Command)(evaluate.evaluate)
+COMMANDS: dict[str, Callable[..., None]] = {
+    "run": run.run,
+    "eval": evaluate.evaluate,
+    "compare": compare.compare,
+    "train": train.train,
+    "prune": train.prune,
+    "build": build.build,
+    "verify": build.verify,
+    "bench": bench.bench,
+    "deploy": device.deploy,
+    "doctor": device.doctor,
+}
+for name, command in COMMANDS.items():
+    app.command(name, cls=Command)(command)
 
 
 def _print_version(is_wanted: bool) -> None:
@@ -61,8 +64,8 @@ def main() -> None:
     # OpenCV's own messages are noise beside ours, and would print a stream's password.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(8192 * 8192))  # refused before it is decoded
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that clean-up runs
+    os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(8192 * 8192))  # A larger one is not decoded.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # This lets clean-up run.
     try:
         app(prog_name="edge")
     except EdgeError as error:

@@ -34,7 +34,7 @@ Steps = Annotated[int | None, option(TRAINING, "Train for this many steps.", met
 Minutes = Annotated[float | None, option(TRAINING, "Train for this long.", metavar="N", min=0.01)]
 
 Threshold = Annotated[
-    float | None, option(DETECTION, "The probability above which a pixel counts.", metavar="P", min=0.001, max=0.999)
+    float | None, option(DETECTION, "The probability above which a pixel counts.", metavar="P", min=0.001, max=0.999999)
 ]
 MinArea = Annotated[
     int | None, option(DETECTION, "Leave out detections of fewer pixels than this.", metavar="N", min=1)

@@ -1,7 +1,7 @@
 """What a user asks of `edge build`, and what comes back."""
 
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
@@ -9,7 +9,7 @@ from edge.data.preprocess import Polarity
 from edge.gate.report import Report
 from edge.metrics.budgets import Budgets
 from edge.metrics.task import TaskName
-from edge.settings import Settings
+from edge.settings import ONE_OR_SEVERAL, Settings
 from edge.targets import Precision
 
 DEFAULT_CHECKPOINT = "cfgmnet-edge"
@@ -29,8 +29,8 @@ class SensorOptions(Changes):
 
 
 class OnnxOptions(Changes):
-    mean: tuple[float, ...] = Field(default=(0.0,), min_length=1)
-    std: tuple[PositiveFloat, ...] = Field(default=(1.0,), min_length=1)
+    mean: Annotated[tuple[float, ...], ONE_OR_SEVERAL] = Field(default=(0.0,), min_length=1)
+    std: Annotated[tuple[PositiveFloat, ...], ONE_OR_SEVERAL] = Field(default=(1.0,), min_length=1)
     fit: Literal["resize", "native"] = "resize"
     output: Literal["logits", "probabilities"] | None = None  # If unset, the model's values decide.
     output_name: str | None = None
@@ -50,10 +50,10 @@ class BuildRequest(Settings):
     checkpoint: str | None = None
     onnx: Path | None = None
     reference: str | None = None
-    data: tuple[Path, ...] = ()
-    unlabelled: tuple[Path, ...] = ()
-    empty: tuple[Path, ...] = ()
-    classes: tuple[str, ...] = ()
+    data: Annotated[tuple[Path, ...], ONE_OR_SEVERAL] = ()
+    unlabelled: Annotated[tuple[Path, ...], ONE_OR_SEVERAL] = ()
+    empty: Annotated[tuple[Path, ...], ONE_OR_SEVERAL] = ()
+    classes: Annotated[tuple[str, ...], ONE_OR_SEVERAL] = ()
     keep: float | None = Field(default=None, gt=0, le=1)
     precision: Literal["auto", Precision] = "auto"
     threshold: float | None = Field(default=None, gt=0, lt=1)
