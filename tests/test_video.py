@@ -90,6 +90,15 @@ def test_frames_that_an_edit_list_hides_are_not_taken_for_lost(tmp_path):
     assert len(list(read_video(path))) == video_facts(path).count == 25
 
 
+@pytest.mark.parametrize("codec", ["libx264", "mpeg2video"])
+def test_a_recording_that_starts_between_key_frames_is_counted_as_it_is_read(tmp_path, codec):
+    path = write_video(tmp_path / "late.ts", [NOISE[0]] * 40, codec, options={"g": "10", "bf": "2"})
+    with av.open(str(path)) as container:
+        start = [packet.pos for packet in container.demux()][3]
+    path.write_bytes(path.read_bytes()[start:])
+    assert 25 <= len(list(read_video(path))) == video_facts(path).count <= 37
+
+
 def test_a_sound_track_that_outlasts_the_picture_is_no_damage(tmp_path):
     with av.open(str(tmp_path / "a.mkv"), "w") as container:
         video, audio = container.add_stream("ffv1", 25, width=64, height=48), container.add_stream("aac", 8000)

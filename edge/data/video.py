@@ -41,6 +41,7 @@ class VideoDecoder:
         self.stream.codec_context.thread_count = 1  # This leaves the processor to the engine.
         self.fps = float(self.stream.average_rate or self.stream.guessed_rate or DEFAULT_FPS)
         self.count = self.damaged = 0
+        self.early_packets = 0  # those before the first key frame
         self._has_key_frame = False
         self._seconds = 0.0
         self._last_stamp: float | None = None
@@ -50,6 +51,7 @@ class VideoDecoder:
 
         # A recording of a stream may begin with frames that refer to earlier ones. That is no damage.
         self._has_key_frame |= packet.is_keyframe
+        self.early_packets += not self._has_key_frame
         try:
             frames = self.stream.decode(packet)
         except av.InvalidDataError:
@@ -62,7 +64,7 @@ class VideoDecoder:
                 self._seconds += self._interval(stamp)
             self._last_stamp = stamp
             self.count += 1
-            self.damaged += frame.is_corrupt
+            self.damaged += frame.is_corrupt and self._has_key_frame
             yield round(self._seconds, 6), frame_pixels(frame)
 
     def _interval(self, stamp: float | None) -> float:
@@ -100,13 +102,17 @@ def video_comment(path: Path) -> str | None:
 
 def video_facts(path: Path) -> VideoFacts:
     """Counts the frames without decoding them, and refuses a file whose container is cut short."""
-    count, first = 0, None
+    stamps, first = [], None
     with _opened(path) as decoder:
         for packet in _packets(decoder, path):
             first = first or next(decoder.decode(packet), None)
-            count += packet.size > 0 and not packet.is_discard
+            if packet.size and not packet.is_discard:
+                stamps.append(packet.pts or 0)
     if first is None:
         raise _without_frames(path)
+    # A recording that starts between key frames holds packets that give no frame, and only decoding tells which.
+    starts_cleanly = not decoder.early_packets and stamps[0] == min(stamps)
+    count = len(stamps) if starts_cleanly else sum(1 for _ in read_video(path))
     height, width = first[1].shape[:2]
     return VideoFacts(decoder.fps, count, (width, height))
 
