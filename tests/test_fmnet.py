@@ -38,6 +38,7 @@ def trained(edge, discs):
     return discs / "fm.safetensors"
 
 
+@pytest.mark.slow
 def test_fmnet_learns_and_is_built_gated_on_its_own_metrics_and_run(edge, discs, trained, tmp_path):
     # Four tune frames and seconds of training cannot resolve the default budgets.
     budgets = [f"--budget=quantization.{name}=0.05" for name in ("s_measure", "e_measure", "f_measure", "mae")]
@@ -61,6 +62,7 @@ def test_fmnet_learns_and_is_built_gated_on_its_own_metrics_and_run(edge, discs,
     assert (cv2.imread(str(tmp_path / "masks/0.png"), 0) == cv2.imread(str(discs / "GT/0.png"), 0)).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_fmnet_is_pruned_by_the_same_command(edge, discs, trained, tmp_path):
     out = tmp_path / "small.safetensors"
     edge("prune", "--checkpoint", trained, "--data", discs, "--keep", 0.5, "--steps", 2, "--out", out)
@@ -77,3 +79,5 @@ def test_backbone_weights_load_under_mambavisions_names(edge, discs, tmp_path):
     edge("train", "--model", discs / "quick.toml", "--data", discs, *options)
     loaded = Checkpoint.load(tmp_path / "x.safetensors").network.backbone
     torch.testing.assert_close(loaded.stem[0].weight, theirs["patch_embed.conv_down.0.weight"], rtol=0, atol=0.01)
+    step_bias = "levels.2.blocks.0.mixer.dt_proj.bias"  # MambaVision adds it twice.
+    torch.testing.assert_close(loaded.get_parameter(step_bias), 2 * theirs[step_bias], rtol=0, atol=0.01)

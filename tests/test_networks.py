@@ -6,6 +6,7 @@ from plain_export import chunked_scan, literal_decoder
 
 from edge import catalog
 from edge.networks import spectrum
+from edge.networks.base import VOID
 from edge.networks.cfgmnet_blocks import DecoderLevel
 from edge.networks.cfgmnet_loss import BranchLoss
 from edge.networks.cost import multiply_adds
@@ -13,6 +14,7 @@ from edge.networks.fmnet_blocks import rotated
 from edge.networks.joining_conv import JoiningConv
 from edge.networks.mixer import MambaMixer
 from edge.networks.scan import SelectiveScan
+from edge.networks.sparse_cells import Cells
 from edge.settings import changed
 from edge.training.checkpoint import Checkpoint
 from edge.training.recipe import Recipe
@@ -52,6 +54,7 @@ def test_the_scan_survives_steps_that_would_overflow_a_cumulative_form():
     torch.testing.assert_close(SelectiveScan()(*inputs), looped_scan(*inputs), rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_mixer_equals_transformers_under_the_same_parameter_names():
     from transformers.models.mamba import modeling_mamba
 
@@ -89,10 +92,11 @@ def parameters_of(name):
     with torch.device("meta"):
         recipe = catalog.load(Recipe, "models", name)
         return {
-            key: value.numel() for key, value in recipe.network.build(len(recipe.preprocessing.mean)).named_parameters()
+            key: value.numel() for key, value in recipe.network.build(recipe.preprocessing.shape[0]).named_parameters()
         }
 
 
+@pytest.mark.slow
 def test_cfgmnet_has_the_papers_size():
     counts = parameters_of("cfgmnet")
     assert sum(n for name, n in counts.items() if ".mixer." not in name) == pytest.approx(21.40e6, rel=0.01)
@@ -113,13 +117,14 @@ CFGMNET_SWITCHES = "bottleneck_mamba stage4_mamba contrast_gate attention_gate c
 
 @pytest.mark.parametrize(
     ("name", "switch"),
-    [("cfgmnet-edge", switch) for switch in (None, *CFGMNET_SWITCHES.split())]
+    [("cfgmnet-narrow", switch) for switch in (None, *CFGMNET_SWITCHES.split())]
+    + [("cfgmnet-edge", switch) for switch in (None, "bottleneck_mamba")]
     + [("fmnet-tiny", switch) for switch in (None, "pfae", "mfm", "frd")],
 )
 def test_every_parameter_learns_and_each_switch_removes_some(name, switch):
     recipe = changed(catalog.load(Recipe, "models", name), {"network": {switch: False} if switch else {}})
     network = Checkpoint.untrained(recipe).network
-    logits = network(torch.randn(2, recipe.preprocessing.channels, 64, 96))
+    logits = network(torch.randn(2, recipe.preprocessing.shape[0], 64, 96))
     network.loss(logits, (torch.rand(2, 1, 64, 96) > 0.9).float()).backward()
     assert network.probability(logits).shape == (2, 1, 64, 96)
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
@@ -149,8 +154,40 @@ def test_rope_makes_scores_depend_on_the_offset_alone():
 
 
 @torch.no_grad()
-def test_the_shipped_network_survives_fp16_autocast():
-    network, frame = Checkpoint.load("cfgmnet-edge").network, torch.randn(1, 1, 64, 64)
+def test_a_released_network_with_unbounded_mixers_survives_fp16_autocast(request):
+    network = Checkpoint.load(request.path.parent / "formats/checkpoint-1.safetensors").network
+    frame = torch.randn(1, 1, 64, 64)
     with torch.autocast("cpu", torch.float16):
         halved = network(frame)[0]
     torch.testing.assert_close(halved.float(), network(frame)[0], rtol=0.05, atol=0.3)
+
+
+@pytest.mark.parametrize("name", [name for name in catalog.names("models") if name.startswith("cfgmnet")])
+def test_every_recipe_bounds_its_mixers(name):
+    mixers = {key.partition(".mixer.")[0] for key in parameters_of(name) if ".mixer." in key}
+    assert mixers and all(f"{mixer}.mixer.bound.weight" in parameters_of(name) for mixer in mixers)
+
+
+def test_cells_are_cut_and_pasted_as_plain_slicing_would():
+    frames, features, chosen = torch.randn(2, 3, 48, 64), torch.randn(2, 5, 12, 16), torch.tensor([0, 6, 11, 12, 23])
+    cells, plane, masks = Cells(frames), torch.randn(2, 1, 48, 64), torch.randn(5, 1, 16, 16)
+    patches, contexts = cells.patches(frames, chosen, 6), cells.feature_patches(features, chosen, 4)
+    padded_frames, padded_features = F.pad(frames, (6,) * 4, "replicate"), F.pad(features, (1,) * 4, "replicate")
+    expected = plane.clone()
+    for number, patch, context, mask in zip(chosen.tolist(), patches, contexts, masks, strict=True):
+        frame, row, column = np.unravel_index(number, (2, 3, 4))
+        assert torch.equal(patch, padded_frames[frame, :, 16 * row :, 16 * column :][:, :28, :28])
+        assert torch.equal(context, padded_features[frame, :, 4 * row :, 4 * column :][:, :6, :6])
+        expected[frame, :, 16 * row : 16 * row + 16, 16 * column : 16 * column + 16] = mask
+    assert torch.equal(cells.pasted(plane, masks, chosen), expected)
+
+
+@pytest.mark.parametrize("name", ["cfgmnet-edge", "cfgmnet-narrow"])
+def test_void_pixels_teach_nothing(name):
+    recipe = catalog.load(Recipe, "models", name)
+    network, truth = Checkpoint.untrained(recipe).network, torch.zeros(2, 1, 64, 64)
+    truth[..., 5:8, 5:8], truth[..., 32:, 32:] = 1, VOID
+    logits = network.training_logits(torch.randn(2, recipe.preprocessing.shape[0], 64, 64), truth)
+    (gradient,) = torch.autograd.grad(network.loss(logits, truth), logits[0])
+    half = gradient.shape[2] // 2
+    assert gradient[..., :half, :half].any() and not gradient[..., half:, half:].any()

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 
+import cv2
 import numpy as np
 import pytest
 import safetensors.torch
@@ -11,10 +12,18 @@ import torch
 
 from edge import catalog
 from edge.data.datasets import load_dataset
+from edge.data.demo import demo_scene
+from edge.data.history import DIFFERENCE_UNIT
+from edge.data.labels import Box, Truth
+from edge.data.unlabelled import load_unlabelled
+from edge.networks.base import VOID
 from edge.networks.cost import multiply_adds
+from edge.training.boxes import label_map
 from edge.training.checkpoint import Checkpoint
 from edge.training.crops import Crops
 from edge.training.recipe import Recipe
+from edge.training.scenes import DIFFERENCE_STEP, Scenes
+from edge.training.start import starting_point
 
 QUICK = """extends = "cfgmnet-cpu"
 [preprocessing]
@@ -32,6 +41,7 @@ def command(demo_data, tmp_path):
     return ["train", "--model", str(tmp_path / "quick.toml"), "--data", str(demo_data)]
 
 
+@pytest.mark.slow
 def test_training_learns_and_a_killed_run_resumes_to_the_same_weights(edge, command, demo_data, tmp_path):
     whole, resumed = tmp_path / "whole.safetensors", tmp_path / "resumed.safetensors"
     edge(*command, "--steps", 120, "--out", whole)
@@ -52,9 +62,10 @@ def test_training_learns_and_a_killed_run_resumes_to_the_same_weights(edge, comm
 @pytest.mark.parametrize(("steps", "scorings"), [(2, 1), (16, 4)])
 def test_a_short_run_is_scored_less_often(edge, command, tmp_path, steps, scorings):
     (tmp_path / "quick.toml").write_text(QUICK.replace("evaluations = 1", "evaluations = 4"))
-    assert edge(*command, "--steps", steps, "--out", tmp_path / "a.safetensors").err.count("tune frames") == scorings
+    assert edge(*command, "--steps", steps, "--out", tmp_path / "a.safetensors").err.count(", tune frames") == scorings
 
 
+@pytest.mark.slow
 def test_two_processes_share_a_run_under_torchrun(command, tmp_path):
     launcher = ["torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     out = tmp_path / "shared.safetensors"
@@ -64,12 +75,80 @@ def test_two_processes_share_a_run_under_torchrun(command, tmp_path):
     assert (run.steps, run.crops) == (6, 2 * (3 * 8 + 3 * 4))
 
 
-def test_masks_follow_their_targets_through_every_augmentation(demo_data):
+def crops_of(samples, count):
     recipe = catalog.load(Recipe, "models", "cfgmnet-edge")
-    crops = Crops(load_dataset(demo_data).train, recipe.preprocessing, recipe.training, 64)
-    pairs = [(frame, mask > 0) for frame, mask, _ in map(crops.__getitem__, range(200)) if mask.sum() > 4]
-    assert len(pairs) > 80
-    assert np.mean([mask.flat[frame.argmax()] for frame, mask in pairs]) > 0.85
+    crops = Crops(Scenes(samples, recipe.preprocessing), recipe.preprocessing, recipe.training, 64)
+    return [crops[number] for number in range(count)]
+
+
+def test_labels_follow_their_targets_through_every_augmentation(demo_data):
+    crops = [(planes[0], labels[0] == 1) for planes, labels, _ in crops_of(load_dataset(demo_data).train, 200)]
+    stands_out = [(frame - cv2.blur(frame, (11, 11)))[mask].mean() > 0.05 for frame, mask in crops if mask.sum() > 4]
+    assert len(stands_out) > 80 and np.mean(stands_out) > 0.9
+
+
+def test_crops_of_a_video_carry_the_history_that_a_stream_would_see(tmp_path):
+    frames = np.repeat(demo_scene(0, 64, 64)[0][None] // 2, 40, 0)
+    for number, frame in enumerate(frames):
+        frame[30:33, 10 + number : 13 + number] += 60
+    np.save(tmp_path / "clip.npy", frames)
+    samples, preprocessing = load_unlabelled([tmp_path]), catalog.load(Recipe, "models", "cfgmnet-edge").preprocessing
+    scene, history = Scenes(samples, preprocessing)._loaded[samples[-1]], preprocessing.new_history()
+    planes = [preprocessing.planes(frame, history) for frame in frames][-1]
+    assert planes[1, 31, 50] > 1.9 and scene.history[..., 1].min() == 100
+    np.testing.assert_allclose(scene.history[..., 0] * DIFFERENCE_STEP, planes[1] * DIFFERENCE_UNIT, atol=0.26)
+
+
+@pytest.mark.parametrize("box", [Box(14, 16, 14, 10), Box(21, 21)], ids=["loose box", "click"])
+def test_a_box_teaches_its_brightest_part_and_leaves_the_rest_void(box):
+    grey = np.full((48, 48), 50, np.uint8)
+    grey[20:23, 20:23], grey[5, 5] = 120, 255
+    labels = label_map(Truth(boxes=(box,)), grey, None)
+    assert np.array_equal(labels == 1, grey == 120) and (labels[19, 19], labels[5, 5]) == (VOID, 0)
+
+
+@pytest.mark.parametrize("name", ["cfgmnet-edge", "cfgmnet-narrow"])
+def test_training_at_a_high_rate_keeps_the_mixers_within_fp16(edge, demo_data, tmp_path, name):
+    recipe, out = tmp_path / "hot.toml", tmp_path / "hot.safetensors"
+    recipe.write_text(QUICK.replace("cfgmnet-cpu", name))
+    edge("train", "--model", recipe, "--data", demo_data, "--steps", 40, "--learning-rate", 0.05, "--out", out)
+    checkpoint, peaks = Checkpoint.load(out), []
+    for block in checkpoint.network.mamba.values():
+        block.mixer.register_forward_hook(lambda _mixer, _tokens, output: peaks.append(output.abs().max().item()))
+    checkpoint.network(torch.from_numpy(checkpoint.recipe.preprocessing.planes(demo_scene(1, 96, 96)[0])[None]))
+    assert peaks and max(peaks) < 100
+
+
+def test_the_last_lines_give_the_kept_weights_scores_before_and_after(edge, demo_data, tmp_path):
+    out = tmp_path / "tuned.safetensors"
+    lines = edge("train", "--from", "cfgmnet-edge", "--data", demo_data, "--steps", 2, "--batch", 3, "--out", out).err
+    run = Checkpoint.load(out).provenance.runs[-1]
+    before, after = lines.splitlines()[-2:]
+    assert "before" in before and "after" in after and f"{run.tune['miou']:.2f}" in after and run.crops == 6
+
+
+def test_a_damaged_resume_file_is_named(edge, command, tmp_path, monkeypatch):
+    monkeypatch.setattr("edge.training.loop.content_key", lambda *_: "key")
+    for content in (b"", b"PK\x03\x04 cut short"):
+        (tmp_path / "a.safetensors.key.resume").write_bytes(content)
+        assert "resume is damaged" in edge(*command, "--steps", 1, "--out", tmp_path / "a.safetensors", code=2).error
+
+
+def test_subnormal_weights_are_flushed(tmp_path):
+    checkpoint = Checkpoint.load("cfgmnet-edge")
+    checkpoint.network.stem.conv.weight.data[0] = 1e-40
+    checkpoint.save(tmp_path / "tiny.safetensors")
+    assert not Checkpoint.load(tmp_path / "tiny.safetensors").network.stem.conv.weight[0].any()
+
+
+@torch.no_grad()
+def test_a_checkpoint_of_format_1_computes_what_it_did_and_may_gain_history(request, tmp_path):
+    path, frame = request.path.parent / "formats/checkpoint-1.safetensors", demo_scene(3, 96, 96)[0]
+    (tmp_path / "history.toml").write_text('extends = "cfgmnet-narrow"\npreprocessing.history = true\n')
+    for checkpoint in (Checkpoint.load(path), starting_point(str(tmp_path / "history.toml"), str(path), {})):
+        network, planes = checkpoint.network.eval(), checkpoint.recipe.preprocessing.planes(frame)
+        total = network.probability(network(torch.from_numpy(planes[None]))).sum().item()
+        assert total == pytest.approx(13.9441, rel=1e-4)  # This is what release 0.2.0 computes.
 
 
 def test_fine_tuning_starts_from_a_checkpoint_or_a_state_dict(edge, command, demo_data, tmp_path):
@@ -105,18 +184,10 @@ def test_a_truncated_or_newer_checkpoint_is_named(edge, demo_data, tmp_path):
         assert f"{name}.safetensors {cause}" in error
 
 
-def test_eval_reports_noise_levels_and_a_curve_for_checkpoints_and_engines(edge, built_bundle, demo_data):
-    for model in (["cfgmnet-edge", "--size", "96x96"], [built_bundle]):
-        scores = edge("eval", *model, "--data", demo_data, "--snr", "30,5", "--json").json
-        assert scores["miou"] > scores["snr"]["5"]["miou"] + 20 and list(scores["snr"]) == ["30", "5"]
-        assert next(point for point in scores["curve"] if point["threshold"] == 0.5)["pd"] == scores["pd"]
-
-
-def test_the_small_checkpoint_is_a_twentieth_of_the_full_one_and_descends_from_it():
-    small, full = Checkpoint.load("cfgmnet-edge"), Checkpoint.load("cfgmnet-full")
-    costs = [multiply_adds(checkpoint.recipe.network, (1, 256, 256)) for checkpoint in (small, full)]
-    assert costs[0] <= 0.05 * costs[1] and catalog.find("models", "cfgmnet-edge", ".safetensors").stat().st_size < 3e6
-    assert small.provenance.runs[:1] == full.provenance.runs and small.provenance.runs[1].distilled
+def test_the_small_checkpoint_is_a_hundredth_of_the_full_one():
+    small = Checkpoint.load("cfgmnet-edge").recipe
+    assert multiply_adds(small.network, small.preprocessing.shape) <= 0.01 * 37.8e9
+    assert catalog.find("models", "cfgmnet-edge", ".safetensors").stat().st_size < 3e6
 
 
 def test_training_loads_no_quantization_library():

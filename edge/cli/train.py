@@ -1,28 +1,37 @@
 """`edge train` and `edge prune`."""
 
 from pathlib import Path
-from typing import Annotated
-
-from typer import Option
+from typing import Annotated, Any
 
 from edge.cli import options
+from edge.cli.options import MODEL, OUTPUT, TRAINING, option
 from edge.errors import EdgeError
 
-Out = Annotated[Path, Option(help="The checkpoint to write (.safetensors).", show_default=False)]
+Out = Annotated[Path, option(OUTPUT, "The checkpoint to write (.safetensors).", show_default=False)]
+Batch = Annotated[
+    int | None, option(TRAINING, "Crops in each step. [default: suits the recipe and the machine]", metavar="N", min=1)
+]
+LearningRate = Annotated[
+    float | None, option(TRAINING, "The highest learning rate. [default: from the recipe]", metavar="RATE")
+]
 
 
 def train(
     out: Out,
     data: options.Data = None,
-    model: Annotated[str | None, Option(help="A recipe's name or file.")] = None,
-    source: Annotated[str | None, Option("--from", help="A checkpoint or state dict to start from.")] = None,
-    backbone: Annotated[Path | None, Option(help="For FMNet: MambaVision weights to start from.")] = None,
+    empty: options.Empty = None,
+    classes: options.Classes = None,
+    model: Annotated[str | None, option(MODEL, "A recipe's name or file.")] = None,
+    source: Annotated[str | None, option(MODEL, "A checkpoint or state dict to start from.", "--from")] = None,
+    backbone: Annotated[Path | None, option(MODEL, "For FMNet: MambaVision weights to start from.")] = None,
     steps: options.Steps = None,
     minutes: options.Minutes = None,
-    seed: Annotated[int | None, Option(min=0, help="Replaces the recipe's seed.")] = None,
+    batch: Batch = None,
+    learning_rate: LearningRate = None,
+    seed: Annotated[int | None, option(TRAINING, "Replaces the recipe's seed.", min=0)] = None,
     window: options.Window = None,
     polarity: options.Polarity = None,
-    half: Annotated[bool, Option("--half", help="Store the weights as FP16, at half the size.")] = False,
+    half: Annotated[bool, option(OUTPUT, "Store the weights as FP16, at half the size.", "--half")] = False,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a network. The same command resumes an interrupted run."""
@@ -32,24 +41,29 @@ def train(
     if not data:
         raise EdgeError("Training needs labelled frames. Give --data.")
     start.check_output(out, source, overwrite)
-    training = options.duration(steps, minutes) | ({} if seed is None else {"seed": seed})
+    training = _training(steps, minutes, batch, learning_rate) | options.given({"seed": seed})
     changes = {"training": training, "preprocessing": options.sensor_settings(window, polarity)}
     checkpoint = start.starting_point(model, source, changes)
     if backbone:
         start.load_backbone(checkpoint, backbone)
-    loop.train(checkpoint, load_datasets(data), out, half=half)
+    frames = load_datasets(data, options.class_names(classes), empty or ())
+    loop.train(checkpoint, frames, out, half=half)
 
 
 def prune(
-    checkpoint: Annotated[str, Option(help="The parent: a checkpoint's name or file.", show_default=False)],
+    checkpoint: Annotated[str, option(MODEL, "The parent: a checkpoint's name or file.", show_default=False)],
     out: Out,
     data: options.Data = None,
     unlabelled: options.Unlabelled = None,
+    empty: options.Empty = None,
+    classes: options.Classes = None,
     target: options.Target = "cpu",
-    keep: Annotated[float, Option(min=0, max=1, help="The share of multiply-adds to keep.")] = 0.05,
-    model: Annotated[str | None, Option(help="A recipe whose widths and training replace --keep.")] = None,
+    keep: Annotated[float, option(MODEL, "The share of multiply-adds to keep.", min=0, max=1)] = 0.05,
+    model: Annotated[str | None, option(MODEL, "A recipe whose widths and training replace --keep.")] = None,
     steps: options.Steps = None,
     minutes: options.Minutes = None,
+    batch: Batch = None,
+    learning_rate: LearningRate = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Remove channels, then fine-tune with distillation from the parent."""
@@ -64,6 +78,11 @@ def prune(
 
     start.check_output(out, checkpoint, overwrite)
     parent, profile = Checkpoint.load(checkpoint), catalog.load(Target, "targets", target)
-    frames = load_datasets(data or []), split_unlabelled(load_unlabelled(unlabelled or []), bool(data))
+    with_labels = load_datasets(data or [], options.class_names(classes), empty or ())
+    without_labels = split_unlabelled(load_unlabelled(unlabelled or []), bool(data))
     recipe = catalog.load(Recipe, "models", model) if model else recipe_keeping(parent, keep, profile.channel_multiple)
-    prune_and_distil(parent, recipe, options.duration(steps, minutes), *frames, out)
+    prune_and_distil(parent, recipe, _training(steps, minutes, batch, learning_rate), with_labels, without_labels, out)
+
+
+def _training(steps: int | None, minutes: float | None, batch: int | None, rate: float | None) -> dict[str, Any]:
+    return options.duration(steps, minutes) | options.given({"batch": batch, "learning_rate": rate})

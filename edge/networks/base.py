@@ -21,7 +21,6 @@ VOID = -1
 class Network(nn.Module, ABC):
     """Maps normalized frames (batch, channels, height, width) to logit maps."""
 
-    has_screen = False
     size_multiple: int  # of the input's height and width
     float_layers: tuple[str, ...] = ()  # Layers whose exported names hold one of these stay out of INT8.
     fp32_layers: tuple[str, ...] = ("/scan/",)  # These stay out of FP16 too.

@@ -47,10 +47,13 @@ class ContrastConv(nn.Conv2d):
             return F.conv2d(planes, weight, self.bias, self.stride, self.padding)
 
 
-def rms_norm(tokens: Tensor) -> Tensor:
-    """It is written out, since ONNX has no such operator at our opset."""
-    values = tokens.float()
-    return (values / ((values * values).mean(-1, keepdim=True) + 1e-5).sqrt()).to(tokens.dtype)
+class RMSNorm(nn.RMSNorm):
+    """It is written out in FP32, since ONNX has no such operator at our opset."""
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        values = tokens.float()
+        deviation = ((values * values).mean(-1, keepdim=True) + 1e-5).sqrt()
+        return (values / deviation * self.weight).to(tokens.dtype)
 
 
 def upsample(features: Tensor, factor: int = 2) -> Tensor:

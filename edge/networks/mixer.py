@@ -7,10 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edge.networks.base import Span, WidthGroups, inputs_of, outputs_of
-from edge.networks.layers import rms_norm
+from edge.networks.layers import RMSNorm
 from edge.networks.scan import SelectiveScan
 
 SMALLEST_STEP, LARGEST_STEP = 1e-3, 1e-1
+MIXER_BOUND = ".mixer.bound."  # This is in the names of the weights that only a bounded mixer has.
 
 
 class StateSpace(nn.Module):
@@ -54,7 +55,7 @@ class MambaMixer(StateSpace):
         super().__init__(inner, states, rank)
         self.in_proj = nn.Linear(width, 2 * inner, bias=False)
         self.conv1d = nn.Conv1d(inner, inner, kernel, groups=inner)
-        self.is_bounded = is_bounded
+        self.bound = RMSNorm(inner) if is_bounded else nn.Identity()
         self.out_proj = nn.Linear(inner, width, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -63,12 +64,12 @@ class MambaMixer(StateSpace):
         causal = F.pad(signal.transpose(1, 2), (self.conv1d.kernel_size[0] - 1, 0))
         signal = F.silu(self.conv1d(causal)).transpose(1, 2)
         mixed = self.scanned(signal) * F.silu(gate)
-        return self.out_proj(rms_norm(mixed) if self.is_bounded else mixed)
+        return self.out_proj(self.bound(mixed))
 
     def width_groups(self) -> WidthGroups:
         groups = self.state_space_groups()
         groups["inner"] += [
-            *outputs_of(self.in_proj, self.conv1d),
+            *outputs_of(self.in_proj, self.conv1d, self.bound),
             *outputs_of(self.in_proj, offset=self.inner),
             *inputs_of(self.out_proj),
         ]

@@ -24,6 +24,7 @@ from edge.settings import Settings
 
 MASK_LAYERS = 4
 PATCH_MARGIN, CONTEXT_MARGIN = MASK_LAYERS + 2, MASK_LAYERS  # Unpadded layers use up this many pixels on each side.
+INHERITED_FROM_DENSE_PARENT = ("encoder.3.second.", "encoder.4.second.", "encoder.5.second.", "mamba.5.")
 WIDTH_NAMES = {
     *("stem", "encoder3_hidden", "encoder3_out", "encoder4_hidden", "encoder4_out", "encoder5_hidden", "decoder_out"),
     *(f"mamba5_{part}" for part in MAMBA_PARTS),
@@ -44,6 +45,10 @@ class SparseSpec(Settings):
 
     def build(self, channels: int) -> "SparseCFGMNet":
         return SparseCFGMNet(self, channels)
+
+    def widths_in_dense_parent(self) -> dict[str, int]:
+        """The two coarsest stages share one width here."""
+        return self.widths | {"encoder5_out": self.widths["encoder4_out"]}
 
     def shrink_rate(self, name: str) -> float:
         """How fast pruning narrows a width, from 0 to 1. Small targets live in the fine layers."""

@@ -21,16 +21,17 @@ def widened(presence: Tensor) -> Tensor:
 
 
 class SparseLoss(Settings):
-    target_cells: PositiveInt = 32  # In each step, the mask branch learns from this many cells with a target,
-    alarm_cells: PositiveInt = 6  # and from this many empty ones in which presence is most wrong.
+    target_cells: PositiveInt = 44  # In each step, the mask branch learns from this many cells with a target,
+    alarm_cells: PositiveInt = 10  # and from this many empty ones in which presence is most wrong.
     hard_negatives: PositiveInt = 12  # for each crop
-    alarm_weight: PositiveFloat = 1.0  # Raise it for fewer false alarms, and lower it for fewer misses.
+    alarm_weight: PositiveFloat = 4.0  # Raise it for fewer false alarms, and lower it for fewer misses.
     mask_weight: NonNegativeFloat = 2.0
 
     def cells_to_teach(self, presence: Tensor, truth: Tensor) -> Tensor:
         cells = Cells(truth)
         has_target, likelihood = cells.peaks(truth) > 0, cells.peaks(presence.float()).sigmoid()
         order = torch.rand(len(has_target), device=truth.device)
+        order = order - 0.5 * cells.peaks((truth == VOID).float())  # A mask teaches more about shapes than a box.
         # Target cells rank first, in random order. If there are too few, likely empty cells fill their places.
         rank = torch.where(has_target, 2 + order, likelihood)
         alarms = likelihood.masked_fill(has_target, -1).topk(min(self.alarm_cells, len(rank))).indices
@@ -48,8 +49,8 @@ class SparseLoss(Settings):
         target = F.max_pool2d(truth.clamp(min=0), STRIDE)
         void = F.max_pool2d((truth == VOID).float(), STRIDE)
         near = widened(torch.maximum(target, void))
-        # Each target weighs about the same, whatever its size.
-        weight = target / F.avg_pool2d(target, 7, 1, 3, divisor_override=1).clamp(min=1)
+        # A large target weighs only a little more than a small one.
+        weight = target / F.avg_pool2d(target, 7, 1, 3, divisor_override=1).clamp(min=1) ** 0.7
         sure = torch.full_like(presence, SUREST)
         misses = sum(
             F.binary_cross_entropy_with_logits(logits, sure, weight, reduction="sum") / 2

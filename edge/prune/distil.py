@@ -7,12 +7,13 @@ from edge.data.samples import Splits, identify
 from edge.errors import EdgeError
 from edge.networks.cost import multiply_adds
 from edge.progress import say
-from edge.prune.channels import narrowed, pruned
+from edge.prune.channels import pruned
+from edge.prune.widths import narrowed
 from edge.settings import changed
 from edge.training.checkpoint import Checkpoint
 from edge.training.loop import train
 from edge.training.recipe import Recipe
-from edge.training.start import for_fine_tuning
+from edge.training.start import for_fine_tuning, with_options
 
 
 def recipe_keeping(parent: Checkpoint, keep: float, channel_multiple: int) -> Recipe:
@@ -31,7 +32,10 @@ def prune_and_distil(
     data = Splits(data.train + unseen, data.tune + unlabelled.tune)
     if not data.train:
         raise EdgeError("Pruning needs frames to fine-tune on. Give --data or --unlabelled.")
-    recipe = changed(recipe.model_copy(update={"preprocessing": parent.recipe.preprocessing}), {"training": training})
-    before, after = (multiply_adds(r.network, recipe.preprocessing.shape) for r in (parent.recipe, recipe))
+    # The sensor is the parent's. How the network reads it is the recipe's.
+    reading = {"history": recipe.preprocessing.history, "padding": recipe.preprocessing.padding}
+    preprocessing = changed(parent.recipe.preprocessing, reading)
+    recipe = with_options(recipe.model_copy(update={"preprocessing": preprocessing}), {"training": training})
+    before, after = (multiply_adds(each.network, each.preprocessing.shape) for each in (parent.recipe, recipe))
     say(f"Pruning from {before / 1e9:.2f} to {after / 1e9:.2f} G multiply-adds ({after / before:.1%}).")
-    train(pruned(parent, recipe, data.train), data, out, parent.network)
+    train(pruned(parent, recipe, data.train), data, out, parent)

@@ -18,7 +18,8 @@ from edge.networks.base import Network
 from edge.settings import Settings, validate
 from edge.training.recipe import Recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SMALLEST_WEIGHT = 1e-15
 SUFFIX = ".safetensors"
 STATE_DICT_SUFFIXES = (".pt", ".pth")
 
@@ -33,12 +34,12 @@ class Run(Settings):
     minutes: float
     device: str
     distilled: bool
-    tune: dict[str, float]
+    tune: dict[str, float | None]
 
 
 class Provenance(Settings):
     runs: tuple[Run, ...] = ()
-    trained_on: tuple[str, ...] = ()  # pixel digests; a gate never counts these frames
+    trained_on: tuple[str, ...] = ()  # These are `training_keys`. A gate never counts these frames.
 
 
 @dataclass
@@ -64,7 +65,7 @@ class Checkpoint:
         checkpoint = cls.untrained(validate(Recipe, header["recipe"], path))
         checkpoint.provenance = validate(Provenance, header["provenance"], path)
         load_weights(checkpoint.network, weights, path)
-        checkpoint.network.eval()
+        flush_subnormals(checkpoint.network.eval())
         return checkpoint
 
     def save(self, path: Path, half: bool = False) -> None:
@@ -86,6 +87,14 @@ class Checkpoint:
         for tensor in self.network.state_dict().values():
             weights.update(tensor.cpu().contiguous().numpy().tobytes())
         return content_key(weights.hexdigest(), self.recipe.network.model_dump())
+
+
+@torch.no_grad()
+def flush_subnormals(network: torch.nn.Module) -> None:
+    """A dead channel's numbers decay towards 0, and a processor is many times slower on the smallest floats."""
+    for tensor in network.state_dict().values():
+        if tensor.is_floating_point():
+            tensor.masked_fill_(tensor.abs() < SMALLEST_WEIGHT, 0)
 
 
 def is_bare_weights(name: str) -> bool:

@@ -4,90 +4,99 @@ import cv2
 import numpy as np
 from torch.utils.data import Dataset
 
-from edge.data.agc import BRIGHTEST, found_window
+from edge.data.history import as_plane
+from edge.data.images import SMALLEST_SIDE
 from edge.data.preprocess import Preprocessing
-from edge.data.samples import Sample
+from edge.training.augment import Augmenter, Crop, zoom_factor
 from edge.training.recipe import Training
+from edge.training.scenes import DIFFERENCE_STEP, Scene, Scenes
 
-CACHE_BYTES = 512 << 20  # of decoded frames, in each loading process
-UNLABELLED_SHARE = 0.5
-JITTER = 16  # pixels that a crop may reach past the frame, so that the network learns reflected padding
+JITTER = 16  # A crop may reach this many pixels past the frame, so that the network learns its padding.
+BORDERS = {"reflect": cv2.BORDER_REFLECT_101, "edge": cv2.BORDER_REPLICATE}
 
 
 class Crops(Dataset):
-    """Yields the normalized crop, its mask, and whether that mask is known."""
+    """It yields the network's input, the label map, and whether those labels are known."""
 
-    def __init__(self, samples: list[Sample], preprocessing: Preprocessing, training: Training, size: int) -> None:
-        self.labelled = [sample for sample in samples if sample.mask]
-        self.unlabelled = [sample for sample in samples if not sample.mask]
-        self.preprocessing, self.size = preprocessing, size
+    def __init__(self, scenes: Scenes, preprocessing: Preprocessing, training: Training, size: int) -> None:
+        self.scenes, self.preprocessing, self.size = scenes, preprocessing, size
         self.seed, self.settings = training.seed, training.augmentation
-        self._cache: dict[Sample, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
-        self._cached_bytes = 0
 
     def __getitem__(self, number: int) -> tuple[np.ndarray, np.ndarray, bool]:
         random = np.random.default_rng([self.seed, number])
-        is_labelled = bool(self.labelled) and not (self.unlabelled and random.random() < UNLABELLED_SHARE)
-        pool = self.labelled if is_labelled else self.unlabelled
-        levels, mask, target_pixels = self._read(pool[random.integers(len(pool))])
-        transform, size = self._placement(random, mask.shape, target_pixels), (self.size, self.size)
-        levels, mask = (
-            cv2.warpAffine(image, transform, size, flags=kind | cv2.WARP_INVERSE_MAP, borderMode=cv2.BORDER_REFLECT_101)
-            for image, kind in ((levels, cv2.INTER_LINEAR), (mask, cv2.INTER_NEAREST))
-        )
-        if random.random() < self.settings.blank_share:
-            levels, mask, is_labelled = self._blank(random, levels.shape), np.zeros_like(mask), True
-        return self.preprocessing.normalize(self._other_camera(random, levels)), mask[None], is_labelled
+        scene = self.scenes.draw(random)
+        crop = self._cut(scene, self._placement(random, scene))
+        augmenter = Augmenter(self.settings, random, crop)
+        is_blank = random.random() < self.settings.blank_share
+        if is_blank:
+            augmenter.blank()
+        if self.preprocessing.history:
+            augmenter.vary_history()
+        augmenter.vary_camera()
+        planes, labels = self._planes(crop), crop.labels[None]
+        if random.random() < self.settings.small_frame_share:
+            planes, labels = self._as_small_frame(random, planes, labels)
+        return planes, labels, scene.is_labelled or is_blank
 
-    def _read(self, sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        if sample in self._cache:
-            return self._cache[sample]
-        frame, truth = sample.read()
-        levels = self.preprocessing.levels(frame)
-        mask: np.ndarray = np.zeros(frame.shape[:2], np.uint8) if truth is None else truth.view(np.uint8)
-        mask = cv2.resize(mask, (levels.shape[1], levels.shape[0]), interpolation=cv2.INTER_NEAREST_EXACT)
-        entry = levels, mask, np.flatnonzero(mask)
-        if self._cached_bytes < CACHE_BYTES:
-            self._cache[sample] = entry
-            self._cached_bytes += sum(array.nbytes for array in entry)
-        return entry
-
-    def _placement(self, random: np.random.Generator, shape: tuple[int, ...], targets: np.ndarray) -> np.ndarray:
+    def _placement(self, random: np.random.Generator, scene: Scene) -> np.ndarray:
         """The affine map from the crop's pixels to the frame's."""
-        settings, zoom = self.settings, 1.0
-        if random.random() < settings.zoom_share:
-            zoom = _log_uniform(random, settings.zoom)
-        axes = np.diag([random.choice((-1, 1)), random.choice((-1, 1)) if settings.turn else 1]) / zoom
+        settings, shape = self.settings, scene.labels.shape
+        zoom = zoom_factor(settings, random) if settings.zoom_masks or not scene.has_outlines else 1.0
+        across, down = 2 * random.integers(2, size=2) - 1
+        axes = np.diag([across, down if settings.turn else 1]) / zoom
         if settings.turn and random.random() < 0.5:
             axes = axes[::-1]
-        extent, slack = self.size / zoom, np.array(shape[::-1]) - self.size / zoom
+        extent = self.size / zoom
+        slack = np.array(shape[::-1]) - extent
         low, high = np.minimum(slack, 0) - JITTER, np.maximum(slack, 0) + JITTER
         corner = random.uniform(low, high)
-        if targets.size and random.random() < settings.on_target:
-            target = np.array(divmod(random.choice(targets), shape[1])[::-1])
-            corner = np.clip(target - random.uniform(0.05, 0.95, 2) * extent, low, high)
-        centre = np.rint(corner) + (extent - 1) / 2  # whole pixels, so that unzoomed crops are not blurred
+        places = self._places_to_show(random, scene)
+        if places.size:
+            row, column = divmod(places[random.integers(places.size)], shape[1])
+            corner = np.clip((column, row) - random.uniform(0.05, 0.95, 2) * extent, low, high)
+        centre = np.rint(corner) + (extent - 1) / 2  # Whole pixels keep an unzoomed crop sharp.
         return np.column_stack([axes, centre - axes @ np.full(2, (self.size - 1) / 2)])
 
-    def _blank(self, random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        noise = random.standard_normal(shape, np.float32) * random.uniform(0, 3 * self.settings.noise)
-        return np.rint(noise + random.uniform(0, 255)).clip(0, 255)
+    def _places_to_show(self, random: np.random.Generator, scene: Scene) -> np.ndarray:
+        if scene.targets.size and random.random() < self.settings.on_target:
+            return scene.targets
+        return scene.decoys if random.random() < self.settings.on_decoy else scene.decoys[:0]
 
-    def _other_camera(self, random: np.random.Generator, levels: np.ndarray) -> np.ndarray:
-        settings, levels = self.settings, levels.astype(np.float32)
-        if random.random() < settings.window_share and levels.ndim == 2:
-            levels = found_window(levels)
-        elif random.random() < settings.gain_share:
-            low, mean, high = float(levels.min()), float(levels.mean()), float(levels.max())
-            gain = min(_log_uniform(random, settings.gain), BRIGHTEST / max(high - low, 1))
-            offset = mean * (1 - gain) + random.uniform(-settings.offset, settings.offset)
-            levels = levels * gain + min(max(offset, -low * gain), BRIGHTEST - high * gain)
-        if random.random() < settings.noise_share:
-            deviation = random.uniform(0, settings.noise)
-            columns = random.standard_normal(levels.shape[1:], np.float32) * random.uniform(0, 0.5)
-            levels += deviation * (random.standard_normal(levels.shape, np.float32) + columns)
-        return levels
+    def _cut(self, scene: Scene, placement: np.ndarray) -> Crop:
+        border = BORDERS[self.preprocessing.padding]
 
+        def warped(picture: np.ndarray, sampling: int, border: int) -> np.ndarray:
+            flags = sampling | cv2.WARP_INVERSE_MAP
+            return cv2.warpAffine(picture, placement, (self.size, self.size), flags=flags, borderMode=border)
 
-def _log_uniform(random: np.random.Generator, bounds: tuple[float, float]) -> float:
-    return float(np.exp(random.uniform(*np.log(sorted(bounds)))))
+        # A reflected target is a target, but the streak that a repeated edge makes of one is not.
+        label_border = cv2.BORDER_CONSTANT if border == cv2.BORDER_REPLICATE else border
+        labels = warped(scene.labels.view(np.uint8), cv2.INTER_NEAREST, label_border).view(np.int8)
+        crop = Crop(warped(scene.levels, cv2.INTER_LINEAR, border).astype(np.float32), labels)
+        if scene.history is not None:
+            history = warped(scene.history.view(np.uint8), cv2.INTER_NEAREST, border).view(np.int8)
+            crop.difference = history[..., 0] * np.float32(DIFFERENCE_STEP)
+            crop.known = history[..., 1] * np.float32(1 / 100)
+        return crop
+
+    def _planes(self, crop: Crop) -> np.ndarray:
+        planes = np.zeros((self.preprocessing.shape[0], self.size, self.size), np.float32)
+        self.preprocessing.normalize(crop.levels, planes[: self.preprocessing.channels])
+        if crop.difference is not None:
+            as_plane(crop.difference, planes[1])
+            planes[2] = crop.known
+        return planes
+
+    def _as_small_frame(
+        self, random: np.random.Generator, planes: np.ndarray, labels: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The frame keeps a target if the crop has one."""
+        sides = random.integers(SMALLEST_SIDE, self.size + 1, 2)
+        targets = np.argwhere(labels[0] == 1)
+        centre = targets[random.integers(len(targets))] if len(targets) else random.integers(self.size, size=2)
+        top, left = np.clip(centre - random.uniform(0.1, 0.9, 2) * sides, 0, self.size - sides).astype(int)
+        region = np.s_[:, top : top + sides[0], left : left + sides[1]]
+        padding = [(0, 0), (0, self.size - sides[0]), (0, self.size - sides[1])]
+        mode = self.preprocessing.padding
+        padded_labels = np.pad(labels[region], padding, mode) if mode == "reflect" else np.pad(labels[region], padding)
+        return np.pad(planes[region], padding, mode), padded_labels

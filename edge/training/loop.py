@@ -1,6 +1,7 @@
 """The one training loop: from scratch, from a checkpoint, or distilling a parent."""
 
 import copy
+import dataclasses
 import itertools
 import math
 import os
@@ -13,36 +14,36 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
-from edge.data.samples import Sample, Splits, identify
+from edge.data.samples import Splits, identify, training_keys
 from edge.errors import EdgeError
 from edge.files import content_key
-from edge.metrics.tasks import TASKS
 from edge.networks.base import Network
 from edge.progress import progress, say
 from edge.training.allocator import keep_freed_memory
-from edge.training.checkpoint import Checkpoint, Provenance, Run
+from edge.training.checkpoint import Checkpoint, Provenance, Run, flush_subnormals
 from edge.training.crops import Crops
 from edge.training.objective import Objective
 from edge.training.processes import Processes, joined_processes
-from edge.training.recipe import Phase, Recipe
+from edge.training.recipe import Phase
+from edge.training.scenes import Scenes
 from edge.training.state import TrainingState
-from edge.training.torch_backend import best_device, device_name, torch_predictor
+from edge.training.torch_backend import best_device, device_name
+from edge.training.tuning import Tuning
 
-STEPS_BETWEEN_LOSS_READINGS = 20  # reading it waits for the GPU
+STEPS_BETWEEN_LOSS_READINGS = 20  # Reading the loss waits for the GPU.
 
 
-def train(start: Checkpoint, data: Splits, out: Path, parent: Network | None = None, half: bool = False) -> None:
+def train(start: Checkpoint, data: Splits, out: Path, parent: Checkpoint | None = None, half: bool = False) -> None:
     """Trains `start` by its recipe and writes the best weights to `out`. The same call resumes a killed run."""
     _check(start, data)
     keep_freed_memory()
-    pixels = [identity.pixels for identity in identify(data.train)]
     key = content_key(start.digest(), start.recipe.model_dump(), identify(data.train + data.tune), parent is None)
     resume_file = out.with_name(f"{out.name}.{key[:8]}.resume")
     with joined_processes() as processes:
         trainer = _Trainer(start, data, parent, processes)
-        saved = resume_file.read_bytes() if processes.leads and resume_file.exists() else None
-        if saved := processes.from_leader(saved):
-            trainer.state.restore(saved)
+        saved = processes.from_leader(resume_file.read_bytes() if processes.leads and resume_file.exists() else None)
+        if saved is not None:
+            trainer.state.restore(saved, resume_file)
             say(f"Resuming at step {trainer.state.position.steps}.")
         trainer.run(resume_file)
         if not processes.leads:
@@ -58,12 +59,17 @@ def train(start: Checkpoint, data: Splits, out: Path, parent: Network | None = N
         distilled=parent is not None,
         tune=position.best_tune,
     )
-    trained_on = tuple(sorted({*start.provenance.trained_on, *pixels}))
+    trained_on = tuple(sorted({*start.provenance.trained_on, *training_keys(data.train)}))
     trainer.state.average.load_state_dict(position.best_weights)
     provenance = Provenance(runs=(*start.provenance.runs, run), trained_on=trained_on)
     Checkpoint(start.recipe, trainer.state.average, provenance).save(out, half)
     resume_file.unlink(missing_ok=True)
-    say(f"Wrote {out}.")
+
+    tuning, before = trainer.tuning, parent or start
+    say(f"Wrote {out}, with the weights of step {position.best_step}.")
+    if before.provenance.runs:
+        say(f"Tune frames before: {tuning.described(tuning.scores(before.network, before.recipe))}")
+    say(f"Tune frames after: {tuning.described(position.best_tune)}")
 
 
 def _check(start: Checkpoint, data: Splits) -> None:
@@ -76,42 +82,53 @@ def _check(start: Checkpoint, data: Splits) -> None:
 
 
 class _Trainer:
-    def __init__(self, start: Checkpoint, data: Splits, parent: Network | None, processes: Processes) -> None:
+    def __init__(self, start: Checkpoint, data: Splits, parent: Checkpoint | None, processes: Processes) -> None:
         self.recipe, self.settings = start.recipe, start.recipe.training
-        self.data, self.processes, self.device = data, processes, best_device()
-        self.parent = parent and self._placed(parent)
+        self.processes, self.device = processes, best_device()
+        self.scenes = Scenes(data.train, self.recipe.preprocessing, self.settings.data_weights)
+        self.tuning = Tuning(data.tune, self.recipe, parent)
         self.state = TrainingState(self._placed(start.network), self.settings)
-        self.objective: torch.nn.Module = Objective(self.state.network, self.recipe, self.parent)
+        teacher = dataclasses.replace(parent, network=self._placed(parent.network)) if parent else None
+        self.objective: torch.nn.Module = Objective(self.state.network, self.recipe, teacher)
         if processes.count > 1:
             self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False)
         if self.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
-            cv2.setNumThreads(0)  # its thread pool would not survive the fork into loading processes
+            cv2.setNumThreads(0)  # Its thread pool would not survive the fork into loading processes.
             if self.settings.compile:
                 from torch._inductor import config
 
-                config.triton.mix_order_reduction = False  # torch 2.11 fails an assertion in this fusion
+                config.triton.mix_order_reduction = False  # Torch 2.11 fails an assertion in this fusion.
                 self.objective.compile(mode="reduce-overhead", dynamic=False)
 
     def run(self, resume_file: Path) -> None:
         position, note = self.state.position, ""
         with progress("Training") as update:
             for batch, done in self._batches():
+                torch.manual_seed(self.settings.seed + position.steps)  # A resumed run then draws the same numbers.
                 loss = self.objective(*(part.to(self.device, non_blocking=True) for part in batch))
                 if position.steps % STEPS_BETWEEN_LOSS_READINGS == 0:
-                    if not math.isfinite(reading := loss.item()):
-                        raise EdgeError("Training diverged. Lower learning_rate in the recipe.")
-                    note = f"step {position.steps}, loss {reading:.3f}"
+                    note = self._note(loss.item(), done)
                 self.state.step(loss, done)
                 position.crops += len(batch[0]) * self.processes.count
                 if self.processes.leads:
                     update(done, note)
-                    affordable = position.crops // len(self.data.tune)  # or scoring would outlast a short run
+                    affordable = position.crops // len(self.tuning.samples)  # Scoring must not outlast a short run.
                     if position.evaluations < min(int(done * self.settings.evaluations), affordable):
                         self._evaluate()
                     self.state.save_if_due(resume_file)
         if self.processes.leads:
             self._evaluate()
+
+    def _note(self, loss: float, done: float) -> str:
+        if not math.isfinite(loss):
+            raise EdgeError("Training diverged. Give a lower --learning-rate.")
+        position = self.state.position
+        note = f"step {position.steps}, loss {loss:.3f}"
+        if not done:
+            return note
+        minutes, seconds = divmod(round(position.seconds * (1 - done) / done), 60)
+        return f"{note}, {minutes}:{seconds:02d} left"
 
     def _placed(self, network: Network) -> Network:
         return copy.deepcopy(network).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -122,7 +139,7 @@ class _Trainer:
             return self.processes.from_leader(position.seconds / (60 * settings.minutes))
         if settings.steps:
             return position.steps / settings.steps
-        return position.crops / (settings.epochs * len(self.data.train))
+        return position.crops / (settings.epochs * len(self.scenes.samples))
 
     def _batches(self) -> Iterator[tuple[list[torch.Tensor], float]]:
         """Each batch, and the share of the run that is done before it."""
@@ -144,34 +161,18 @@ class _Trainer:
         starts = itertools.count(first, phase.batch * self.processes.count)
         on_gpu = self.device.type == "cuda"
         return DataLoader(
-            Crops(self.data.train, self.recipe.preprocessing, self.settings, phase.crop),
+            Crops(self.scenes, self.recipe.preprocessing, self.settings, phase.crop),
             batch_sampler=(list(range(start, start + phase.batch)) for start in starts),
             num_workers=min(8, (os.cpu_count() or 2) // 2) if on_gpu else 0,  # on a CPU, the step needs every core
             pin_memory=on_gpu,
         )
 
     def _evaluate(self) -> None:
-        position = self.state.position
-        tune = _tune_metrics(self.state.average, self.recipe, self.data.tune, self.parent)
-        labels = TASKS[self.recipe.task].labels
-        say(f"Step {position.steps}, tune frames: " + ", ".join(f"{labels[m]} {tune[m]:.2f}" for m in labels))
+        position, average = self.state.position, self.state.average
+        flush_subnormals(average)
+        scores = self.tuning.scores(average, self.recipe)
+        say(f"Step {position.steps}, tune frames: {self.tuning.described(scores)}")
         position.evaluations += 1
-        headline = next(iter(labels))
-        if tune[headline] >= position.best_tune.get(headline, -math.inf):
-            position.best_tune = tune
-            position.best_weights = {k: v.to("cpu", copy=True) for k, v in self.state.average.state_dict().items()}
-
-
-def _tune_metrics(network: Network, recipe: Recipe, samples: list[Sample], parent: Network | None) -> dict[str, float]:
-    """Frames with no mask are scored against the parent's detections."""
-    task, scores = TASKS[recipe.task], []
-    predictor = torch_predictor(network, recipe.preprocessing, recipe.threshold)
-    needs_parent = parent is not None and any(sample.mask is None for sample in samples)
-    teacher = torch_predictor(parent, recipe.preprocessing, recipe.threshold) if parent and needs_parent else None
-    for sample in samples:
-        frame, truth = sample.read()
-        if truth is None:
-            assert teacher is not None
-            truth = teacher(frame).mask
-        scores.append(task.score(predictor.probability(frame), truth, recipe.threshold))
-    return task.summary(scores)
+        if not position.best_tune or self.tuning.merit(scores) >= self.tuning.merit(position.best_tune):
+            position.best_tune, position.best_step = scores, position.steps
+            position.best_weights = {name: value.to("cpu", copy=True) for name, value in average.state_dict().items()}

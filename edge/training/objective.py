@@ -4,14 +4,16 @@ import torch
 from torch import Tensor, nn
 
 from edge.networks.base import Network
+from edge.training.checkpoint import Checkpoint
 from edge.training.recipe import Recipe
 
 
 class Objective(nn.Module):
-    def __init__(self, network: Network, recipe: Recipe, parent: Network | None) -> None:
+    def __init__(self, network: Network, recipe: Recipe, parent: Checkpoint | None) -> None:
         super().__init__()
         self.network = network.train()
-        self.parent = parent.eval().requires_grad_(False) if parent else None
+        self.parent = parent.network.eval().requires_grad_(False) if parent else None
+        self.parent_planes = parent.recipe.preprocessing.shape[0] if parent else 0
         self.threshold, self.distillation = recipe.threshold, recipe.training.distillation
         # Where bfloat16 is emulated it is slower than FP32.
         self.has_bfloat16 = (
@@ -20,14 +22,22 @@ class Objective(nn.Module):
             else torch.cpu._is_avx512_bf16_supported()
         )
 
-    def forward(self, frames: Tensor, truth: Tensor, is_labelled: Tensor) -> Tensor:
+    def forward(self, frames: Tensor, labels: Tensor, is_labelled: Tensor) -> Tensor:
+        truth, taught = labels.float(), None
         with torch.autocast(frames.device.type, torch.bfloat16, enabled=self.has_bfloat16):
-            logits = self.network(frames)
-            taught = self.parent.probability(self.parent(frames)) if self.parent is not None else None
+            if self.parent is not None:
+                taught = self.parent.probability(self.parent(frames[:, : self.parent_planes]))
+                is_known = is_labelled[:, None, None, None] | (truth != 0)  # A planted target is known in any crop.
+                truth = torch.where(is_known, truth, (taught > self.threshold).float())
+            logits = self.network.training_logits(frames, truth)
+        loss = self.network.loss(logits, truth)
         if taught is None:
-            return self.network.loss(logits, truth.float())
-        truth = torch.where(is_labelled[:, None, None, None], truth > 0, taught > self.threshold).float()
-        predicted = self.network.probability(logits)
-        # Relative to the targets' size, or the empty background would drown it.
-        disagreement = (predicted - taught).square().sum() / (predicted.square().sum() + taught.square().sum() + 1)
-        return self.network.loss(logits, truth) + self.distillation * disagreement
+            return loss
+        return loss + self.distillation * self._disagreement(frames, self.network.probability(logits), taught)
+
+    def _disagreement(self, frames: Tensor, predicted: Tensor, taught: Tensor) -> Tensor:
+        if frames.shape[1] > self.parent_planes:  # A parent with no history cannot teach where the student has one.
+            is_still = frames[:, -1:] == 0
+            predicted, taught = predicted * is_still, taught * is_still
+        # It is relative to the targets' size, or the empty background would drown it.
+        return (predicted - taught).square().sum() / (predicted.square().sum() + taught.square().sum() + 1)

@@ -1,6 +1,6 @@
 """A model recipe: the network, its task, its input and how to train it."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -24,16 +24,26 @@ class Augmentation(Settings):
     """Each share is the probability that a crop gets that treatment."""
 
     on_target: Share = 0.6
-    turn: bool = True  # vertical flips and quarter turns, besides horizontal flips
+    on_decoy: Share = 0.0  # Of the other crops, these hold one of the spots that look most like a target.
+    turn: bool = True  # This adds vertical flips and quarter turns to the horizontal flips.
     zoom_share: Share = 0.2
     zoom: tuple[PositiveFloat, PositiveFloat] = (0.8, 1.6)
+    zoom_masks: bool = True  # If false, only frames with boxes are zoomed, since zooming roughens an outline.
     gain_share: Share = 0.6
     gain: tuple[PositiveFloat, PositiveFloat] = (0.6, 1.7)
-    offset: NonNegativeFloat = 50  # levels, either way
-    window_share: Share = 0.1  # windowed as a deep frame would be
+    offset: NonNegativeFloat = 50  # grey levels, either way
+    dark_share: Share = 0.0  # These get a fifth to a half of the gain.
+    window_share: Share = 0.1  # These get the automatic gain of a high-bit-depth frame.
     noise_share: Share = 0.25
-    noise: NonNegativeFloat = 4  # levels, the largest standard deviation
-    blank_share: Share = 0.02  # replaced by noise with no target
+    noise: NonNegativeFloat = 4  # This is the largest standard deviation, in grey levels.
+    blank_share: Share = 0.02  # These are replaced by noise with no target.
+    small_frame_share: Share = 0.0  # These are cut down to a small frame, and padded as it would be.
+    plant_share: Share = 0.0  # These get a faint generated target.
+    # The rest apply only to a model with history.
+    forget_share: Share = 0.15  # These crops of videos are shown as stills.
+    pose_share: Share = 0.4  # These crops of stills are shown as a video in which nothing moves.
+    pan_share: Share = 0.25  # Of crops with history, these have a background that is a little out of place.
+    moving_plant_share: Share = 0.2  # Of crops with history, these get a faint generated target that moves.
 
 
 class Training(Settings):
@@ -42,9 +52,11 @@ class Training(Settings):
     steps: PositiveInt | None = None
     epochs: PositiveInt = 100
     phases: tuple[Phase, ...] = Field(default=(Phase(),), min_length=1)
+    optimizer: Literal["muon", "adamw"] = "muon"  # Muon takes the hidden convolutions, and AdamW always the rest.
     learning_rate: PositiveFloat = 1e-3
     final_learning_rate: NonNegativeFloat = 1e-6
     warm_up: Share = 0.03
+    schedule: Literal["linear", "cosine"] = "linear"  # The linear one holds the rate for 30% of the run first.
     weight_decay: NonNegativeFloat = 1e-4
     clip: PositiveFloat = 0.5
     ema: Share = 0.999
@@ -52,6 +64,8 @@ class Training(Settings):
     compile: bool = False  # torch.compile on CUDA: minutes to start, then faster steps
     evaluations: PositiveInt = 4  # at most, on the tune frames; the best one is kept
     seed: int = Field(default=42, ge=0)
+    # Frames of the data sets with these folder names are drawn this many times as often as others.
+    data_weights: dict[str, PositiveFloat] = Field(default_factory=dict)
     augmentation: Augmentation = Augmentation()
 
 

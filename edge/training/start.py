@@ -3,16 +3,23 @@
 from pathlib import Path
 from typing import Any
 
+import torch.nn.functional as F
+from torch import Tensor
+
 from edge import catalog
+from edge.data.preprocess import HISTORY_PLANES
 from edge.errors import EdgeError
+from edge.networks.cfgmnet import CFGMNetSpec
 from edge.networks.fmnet import FMNet
+from edge.networks.mixer import MIXER_BOUND
 from edge.settings import changed
 from edge.training.checkpoint import SUFFIX, Checkpoint, is_bare_weights, load_weights, read_state_dict
 from edge.training.recipe import Recipe
 from edge.training.torch_backend import best_device
 
-FINE_TUNING_RATE = 0.2  # of the rate that the checkpoint was trained with
+FINE_TUNING_RATE = 0.2  # This is a share of the rate that the checkpoint was trained with.
 FINE_TUNING_STEPS = 2000
+PIXELS_IN_A_CPU_BATCH = 4 * 256 * 256
 STATE_DICT_RECIPE = "cfgmnet-full"
 
 
@@ -23,13 +30,37 @@ def starting_point(model: str | None, source: str | None, changes: dict[str, Any
         raise EdgeError(f"Say what to train: --from CHECKPOINT, or --model and one of {known}.")
     earlier = Checkpoint.load(source) if source and not is_bare_weights(source) else None
     recipe = earlier.recipe if earlier and not model else catalog.load(Recipe, "models", model or STATE_DICT_RECIPE)
-    start = Checkpoint.untrained(changed(recipe if model else for_fine_tuning(recipe, FINE_TUNING_RATE), changes))
-    if source:
-        path = catalog.find("models", source, SUFFIX)
-        load_weights(start.network, read_state_dict(path), path)
+    recipe = with_options(recipe if model else for_fine_tuning(recipe, FINE_TUNING_RATE), changes)
+    if not source:
+        return Checkpoint.untrained(recipe)
+    path = catalog.find("models", source, SUFFIX)
+    weights = read_state_dict(path)
+    if isinstance(recipe.network, CFGMNetSpec):  # The weights must go on computing what they did.
+        recipe = changed(recipe, {"network": {"bounded_mixers": any(MIXER_BOUND in name for name in weights)}})
+    start = Checkpoint.untrained(recipe)
+    load_weights(start.network, with_history_planes(weights, start), path)
     if earlier:
         start.provenance = earlier.provenance
     return start
+
+
+def with_options(recipe: Recipe, changes: dict[str, Any]) -> Recipe:
+    """Besides the recipe's own keys, the training table may hold `batch`, which goes to every phase."""
+    training = dict(changes.get("training", {}))
+    if batch := training.pop("batch", None):
+        training["phases"] = [phase.model_dump() | {"batch": batch} for phase in recipe.training.phases]
+    return changed(recipe, changes | {"training": training})
+
+
+def with_history_planes(weights: dict[str, Tensor], start: Checkpoint) -> dict[str, Tensor]:
+    """Weights that were trained with no history start out by ignoring it."""
+    if not start.recipe.preprocessing.history:
+        return weights
+    widened = dict(weights)
+    for name, own in start.network.state_dict().items():
+        if name in weights and own.ndim == 4 and (weights[name].shape[1], own.shape[1]) == (1, 1 + HISTORY_PLANES):
+            widened[name] = F.pad(weights[name], (0, 0, 0, 0, 0, HISTORY_PLANES))
+    return widened
 
 
 def load_backbone(start: Checkpoint, path: Path) -> None:
@@ -42,7 +73,8 @@ def load_backbone(start: Checkpoint, path: Path) -> None:
 def for_fine_tuning(recipe: Recipe, rate_share: float) -> Recipe:
     """A short run at the final crop size, whatever machine the checkpoint was first trained on."""
     training, phase = recipe.training, recipe.training.phases[-1]
-    batch = min(phase.batch, 16 if best_device().type == "cuda" else 4)
+    affordable = 16 if best_device().type == "cuda" else max(4, PIXELS_IN_A_CPU_BATCH // phase.crop**2)
+    batch = min(phase.batch, affordable)
     changes = {
         "steps": FINE_TUNING_STEPS,
         "minutes": None,

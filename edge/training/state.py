@@ -1,20 +1,23 @@
 """Everything that a killed run needs in order to go on."""
 
-import copy
 import io
-import math
+import pickle
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
+from edge.errors import EdgeError
 from edge.files import write_whole
 from edge.networks.base import Network
+from edge.training.optimizer import Optimizer
 from edge.training.recipe import Training
 
 LEAST_SECONDS_BETWEEN_SAVES = 5
+STEPS_BETWEEN_AVERAGES = 4
 
 
 @dataclass
@@ -23,55 +26,51 @@ class Position:
     crops: int = 0
     seconds: float = 0.0
     evaluations: int = 0
-    best_tune: dict[str, float] = field(default_factory=dict)
+    best_step: int = 0
+    best_tune: dict[str, Any] = field(default_factory=dict)
     best_weights: dict[str, torch.Tensor] = field(default_factory=dict)
 
 
 class TrainingState:
     def __init__(self, network: Network, settings: Training) -> None:
         self.network, self.settings, self.position = network, settings, Position()
-        self.average = copy.deepcopy(network).eval()
-        self._parameters = list(network.parameters())
-        decayed = {p for name, p in network.named_parameters() if p.ndim > 1 and not name.endswith("A_log")}
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self._parameters if p in decayed]},
-            {"params": [p for p in self._parameters if p not in decayed], "weight_decay": 0.0},
-        ]
-        self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True)
-        self._live, self._averaged = (
-            [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
-            for module in (network, self.average)
-        )
+        self.optimizer = Optimizer(network, settings)
+        self.averaged = AveragedModel(network, multi_avg_fn=self._blend, use_buffers=True).eval()
         self._next_save = time.monotonic() + LEAST_SECONDS_BETWEEN_SAVES
 
+    @property
+    def average(self) -> Network:
+        """The moving average of the weights (EMA), which is what a run scores and keeps."""
+        return cast(Network, self.averaged.module)
+
     def step(self, loss: torch.Tensor, done: float) -> None:
-        """One update, `done` of the way through the run."""
-        settings = self.settings
-        cosine = (1 + math.cos(math.pi * done)) / 2
-        rate = settings.final_learning_rate + (settings.learning_rate - settings.final_learning_rate) * cosine
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate * min(1.0, 0.02 + done / max(settings.warm_up, 1e-9))
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(self._parameters, settings.clip)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+        self.optimizer.step(loss, done)
+        if self.position.steps % STEPS_BETWEEN_AVERAGES == 0:
+            self.averaged.update_parameters(self.network)
         self.position.steps += 1
-        # A short memory at first, or the average of a short run would still hold the starting weights.
-        decay = min(settings.ema, self.position.steps / (self.position.steps + 20))
-        torch._foreach_lerp_(self._averaged, self._live, 1 - decay)
 
     def save_if_due(self, path: Path) -> None:
-        if (started := time.monotonic()) < self._next_save:
+        started = time.monotonic()
+        if started < self._next_save:
             return
-        parts = {name: getattr(self, name).state_dict() for name in ("network", "average", "optimizer")}
+        parts = {name: getattr(self, name).state_dict() for name in ("network", "averaged", "optimizer")}
         content = io.BytesIO()
         torch.save(parts | {"position": asdict(self.position)}, content)
         write_whole(path, content.getvalue())
-        # Saving may take a fiftieth of the run.
-        self._next_save = time.monotonic() + max(LEAST_SECONDS_BETWEEN_SAVES, 50 * (time.monotonic() - started))
+        # Saving may take a hundredth of the run.
+        self._next_save = time.monotonic() + max(LEAST_SECONDS_BETWEEN_SAVES, 100 * (time.monotonic() - started))
 
-    def restore(self, content: bytes) -> None:
-        saved = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    def restore(self, content: bytes, path: Path) -> None:
+        try:
+            saved = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError, EOFError, ValueError, OSError, IndexError):
+            raise EdgeError(f"{path} is damaged, so the run cannot resume. Delete it to start again.") from None
         self.position = Position(**saved.pop("position"))
         for name, values in saved.items():
             getattr(self, name).load_state_dict(values)
+
+    def _blend(self, averages: list[torch.Tensor], weights: list[torch.Tensor], count: int) -> None:
+        # The memory is short at first, or the average of a short run would still hold the starting weights.
+        steps = self.position.steps
+        decay = min(self.settings.ema, steps / (steps + 20)) ** STEPS_BETWEEN_AVERAGES
+        get_ema_multi_avg_fn(decay)(averages, weights, count)

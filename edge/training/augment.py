@@ -1,0 +1,153 @@
+"""Makes a crop look as if another camera took it, with or without history, and plants targets in it."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from edge.data.agc import BRIGHTEST, automatic_gain
+from edge.data.history import beyond_neighbours
+from edge.networks.base import VOID
+from edge.training.recipe import Augmentation
+
+HOVERING_SHARE = 0.1  # Crops with a target are posed this much as often, since most things that never move are none.
+DARK_GAIN = 0.2, 0.5
+NOISY_CAMERA_SHARE, NOISY_CAMERA_FACTOR = 0.3, 2.0  # History must help where noise hides a target in a still.
+SPOT_REACH = 10  # A planted target lies within this many pixels of its centre.
+
+
+@dataclass
+class Crop:
+    levels: np.ndarray  # float32
+    labels: np.ndarray  # int8
+    difference: np.ndarray | None = None  # This is in grey levels, and None if the crop has no history.
+    known: np.ndarray | None = None
+
+
+class Augmenter:
+    """It changes one crop in place. The steps come in the order in which a camera takes them."""
+
+    def __init__(self, settings: Augmentation, random: np.random.Generator, crop: Crop) -> None:
+        self._settings, self._random, self._crop = settings, random, crop
+
+    def vary_history(self) -> None:
+        settings, crop = self._settings, self._crop
+        pose_share = settings.pose_share * (HOVERING_SHARE if crop.labels.any() else 1)
+        if crop.difference is not None and self._chance(settings.forget_share):
+            crop.difference = crop.known = None
+        elif crop.difference is None and self._chance(pose_share):
+            crop.difference = self._noise(_log_uniform(self._random, (0.1, 1.5)))
+            crop.known = np.full_like(crop.levels, min(1, self._random.uniform(0, 6)))
+        if crop.difference is not None and self._chance(settings.pan_share):
+            self._pan(crop.levels - crop.difference)
+
+    def vary_camera(self) -> None:
+        settings, crop = self._settings, self._crop
+        self._expose()
+        has_history = crop.difference is not None
+        deviation = self._random.uniform(0, settings.noise) if self._chance(settings.noise_share) else 0.0
+        if has_history and self._chance(NOISY_CAMERA_SHARE):
+            deviation *= NOISY_CAMERA_FACTOR
+        if self._chance(settings.moving_plant_share if has_history else settings.plant_share):
+            self._plant(deviation)
+        if deviation:
+            self._add_noise(deviation)
+
+    def blank(self) -> None:
+        deviation = self._random.uniform(0, 3 * self._settings.noise)
+        self._crop.levels = np.rint(self._noise(deviation) + self._random.uniform(0, 255)).clip(0, 255)
+        self._crop.labels[...] = 0
+        self._crop.difference = self._crop.known = None
+
+    def _pan(self, background: np.ndarray) -> None:
+        """A camera that shakes is out by part of a pixel. One that turns is out by more, which history allows for."""
+        is_turning = self._chance(0.5)
+        dx, dy = self._random.normal(0, 0.9 if is_turning else 0.25, 2)
+        placement = np.array([[1, 0, dx], [0, 1, dy]])
+        moved = cv2.warpAffine(background, placement, background.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
+        levels = self._crop.levels
+        self._crop.difference = beyond_neighbours(levels, moved) if is_turning else levels - moved
+
+    def _expose(self) -> None:
+        settings, crop = self._settings, self._crop
+        low, mean, high = float(crop.levels.min()), float(crop.levels.mean()), float(crop.levels.max())
+        if self._chance(settings.window_share) and crop.levels.ndim == 2 and crop.difference is None:
+            crop.levels = automatic_gain(crop.levels)
+            return
+        if self._chance(settings.dark_share):
+            gain = _log_uniform(self._random, DARK_GAIN)
+            crop.levels = np.rint(crop.levels * gain + self._random.exponential(15))
+        elif self._chance(settings.gain_share):
+            gain = min(_log_uniform(self._random, settings.gain), BRIGHTEST / max(high - low, 1))
+            offset = mean * (1 - gain) + self._random.uniform(-settings.offset, settings.offset)
+            crop.levels = crop.levels * gain + min(max(offset, -low * gain), BRIGHTEST - high * gain)
+        else:
+            return
+        if crop.difference is not None:
+            crop.difference *= gain
+
+    def _add_noise(self, deviation: float) -> None:
+        """A fixed pattern, in columns or in pixels, is part of the background. Only the rest shows as a difference."""
+        crop, flicker = self._crop, self._noise(deviation)
+        columns = self._random.standard_normal(crop.levels.shape[1:], np.float32)
+        crop.levels = crop.levels + flicker + columns * deviation * self._random.uniform(0, 0.5)
+        if crop.difference is not None:
+            crop.difference += flicker * self._random.uniform(0.2, 1)
+
+    def _plant(self, deviation: float) -> None:
+        """The spot is just bright enough to be seen: against the noise if it moves, and against the clutter if not."""
+        crop, random = self._crop, self._random
+        region = self._place_for_a_spot()
+        if crop.levels.ndim == 3 or crop.labels[region].any():
+            return
+        around = crop.levels[region]
+        clutter = float(np.std(around - cv2.blur(around, (7, 7))))
+        if crop.difference is None:
+            faintest = max(24, 8 * clutter, 5 * deviation)
+        else:
+            faintest = max(11, 2 * clutter, 4 * deviation, 6 * float(crop.difference[region].std()))
+        height = min(faintest * _log_uniform(random, (1, 4)), 255 - around[SPOT_REACH, SPOT_REACH])
+        if height < faintest:
+            return
+        spot = _spot(random)
+        around += height * spot
+        crop.labels[region] = np.where(spot > 0.5, 1, np.where(spot > 0.1, VOID, 0))
+        if crop.difference is not None:  # A slow target has left some of itself in the background.
+            trail = np.roll(spot, tuple(random.integers(-4, 5, 2)), (0, 1)) * random.uniform(0, 0.3)
+            crop.difference[region] += height * (spot - trail)
+
+    def _place_for_a_spot(self) -> tuple[slice, slice]:
+        """A third of the spots lie near the brightest thing in the crop."""
+        levels, random = self._crop.levels, self._random
+        last = np.array(levels.shape[:2]) - SPOT_REACH - 1
+        centre = random.integers(SPOT_REACH, last + 1)
+        if self._chance(1 / 3):
+            brightest = np.unravel_index(levels.argmax(), levels.shape)[:2]
+            centre = np.clip(brightest + random.integers(6, 16, 2) * random.choice((-1, 1), 2), SPOT_REACH, last)
+        row, column = centre
+        return slice(row - SPOT_REACH, row + SPOT_REACH + 1), slice(column - SPOT_REACH, column + SPOT_REACH + 1)
+
+    def _noise(self, deviation: float) -> np.ndarray:
+        return self._random.standard_normal(self._crop.levels.shape, np.float32) * np.float32(deviation)
+
+    def _chance(self, share: float) -> bool:
+        return self._random.random() < share
+
+
+def zoom_factor(settings: Augmentation, random: np.random.Generator) -> float:
+    return _log_uniform(random, settings.zoom) if random.random() < settings.zoom_share else 1.0
+
+
+def _spot(random: np.random.Generator) -> np.ndarray:
+    """A tilted Gaussian spot whose peak is 1."""
+    rows, columns = np.mgrid[-SPOT_REACH : SPOT_REACH + 1, -SPOT_REACH : SPOT_REACH + 1]
+    rows, columns = rows + random.uniform(-0.5, 0.5), columns + random.uniform(-0.5, 0.5)
+    angle, width = random.uniform(0, np.pi), _log_uniform(random, (0.7, 2.0))
+    along = (columns * np.cos(angle) + rows * np.sin(angle)) / (width * random.uniform(1, 1.7))
+    across = (rows * np.cos(angle) - columns * np.sin(angle)) / width
+    spot = np.exp(-(along**2 + across**2) / 2).astype(np.float32)
+    return spot / spot.max()
+
+
+def _log_uniform(random: np.random.Generator, bounds: tuple[float, float]) -> float:
+    return float(np.exp(random.uniform(*np.log(sorted(bounds)))))
