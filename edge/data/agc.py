@@ -22,6 +22,7 @@ MOST_LOCAL_GAIN = 16.0  # times the gain that would fit the whole scene
 BACKGROUND_SIDE = 15  # Whatever is narrower than this many pixels keeps its full contrast.
 SKYLINE_MARGIN = 6  # pixels
 TONE_STEPS = 16384
+BAND_ROWS = 32  # A table is looked up in bands, since that widens each index to eight bytes.
 
 
 def as_eight_bit(frame: np.ndarray) -> np.ndarray | None:
@@ -59,7 +60,7 @@ def automatic_gain(grey: np.ndarray, ignore: np.ndarray | None = None) -> np.nda
     quantiles = gain * (scene.quantiles - low)
     wanted = _fitted(quantiles, gain * scene.packed)
     if wanted[-1] < quantiles[-1]:
-        levels -= _excess_background(levels, quantiles, wanted)
+        _move_background(levels, quantiles, wanted)
     levels += np.float32(SCENE_MIDDLE - wanted[-1] / 2)
     return eased(levels, KNEE)
 
@@ -96,21 +97,24 @@ def _fitted(quantiles: np.ndarray, packed: np.ndarray) -> np.ndarray:
     return quantiles if gaps[-1] <= room + 1 else packed + gaps * (room / gaps[-1])
 
 
-def _excess_background(levels: np.ndarray, quantiles: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Returns what to subtract so that the background's `quantiles` move to `wanted`, and small things move with it.
+def _move_background(levels: np.ndarray, quantiles: np.ndarray, wanted: np.ndarray) -> None:
+    """Moves the background's `quantiles` to `wanted`, in place. Small things move with it and keep their contrast.
 
     This is the local gain, for a scene too wide for the grey levels, such as a cold sky over hot ground.
     """
     steps_per_level = (TONE_STEPS - 1) / quantiles[-1]
-    steps = (levels * np.float32(steps_per_level)).clip(0, TONE_STEPS - 1).astype(np.uint16)
+    steps = cv2.addWeighted(levels, steps_per_level, levels, 0, 0, dtype=cv2.CV_16U)  # It saturates at both ends.
     # An opening removes small bright things, and unlike a blur leaves no halo along the skyline.
     background = cv2.morphologyEx(steps, cv2.MORPH_OPEN, np.ones((BACKGROUND_SIDE,) * 2, np.uint8))
     # It also cuts the tips off that skyline, which would then look like targets.
     nearby = cv2.dilate(background, np.ones((2 * SKYLINE_MARGIN + 1,) * 2, np.uint8))
-    is_skyline = cv2.subtract(nearby, background) > SKYLINE_STEP * steps_per_level
-    np.copyto(background, cv2.min(steps, nearby), where=is_skyline)
-    excess = np.interp(np.arange(TONE_STEPS), quantiles * steps_per_level, quantiles - wanted)
-    return excess.astype(np.float32).take(background)
+    cv2.min(steps, nearby, dst=steps)
+    rise = cv2.subtract(nearby, background, dst=nearby)
+    np.copyto(background, steps, where=rise > int(SKYLINE_STEP * steps_per_level))
+
+    excess = np.interp(np.arange(TONE_STEPS), quantiles * steps_per_level, quantiles - wanted).astype(np.float32)
+    for top in range(0, len(levels), BAND_ROWS):
+        levels[top : top + BAND_ROWS] -= excess.take(background[top : top + BAND_ROWS], mode="clip")
 
 
 def _scaled(grey: np.ndarray, low: float, gain: float) -> np.ndarray:

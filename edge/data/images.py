@@ -2,8 +2,6 @@
 
 import hashlib
 import math
-import struct
-import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,8 +18,6 @@ IMAGE_SUFFIXES = STACK_SUFFIXES | {".png", ".jpg", ".jpeg", ".bmp", ".pgm"}
 SMALLEST_SIDE, LARGEST_SIDE = 32, 8192
 SIZE_LIMITS = f"Frames must be from {SMALLEST_SIDE}x{SMALLEST_SIDE} to {LARGEST_SIDE}x{LARGEST_SIDE}"
 USUAL_ASPECT = 5 / 4  # of a sensor's width to its height
-# Decoders report a damaged file in all of these ways.
-DECODING_ERRORS = (cv2.error, ValueError, EOFError, LookupError, RuntimeError, SyntaxError, struct.error, zlib.error)
 
 
 def list_files(folder: Path, suffixes: set[str] = IMAGE_SUFFIXES) -> list[Path]:
@@ -107,7 +103,9 @@ def decoding(path: Path) -> Iterator[None]:
     """Turns a decoder's failure into an error that names the file."""
     try:
         yield
-    except (*DECODING_ERRORS, OSError) as error:
+    except (EdgeError, ImportError):
+        raise
+    except Exception as error:  # Each decoder, and each of its versions, reports a damaged file in its own way.
         if isinstance(error, OSError) and error.strerror:
             raise EdgeError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
         if "validateInputImageSize" in str(error):

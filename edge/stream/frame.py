@@ -22,6 +22,6 @@ class Frame:
     recording: Recording
     index: int | None  # This and `pixels` are None when a live source has nothing to give.
     pixels: np.ndarray | None
-    seconds: float = 0.0  # since the recording's first frame
+    seconds: float = 0.0  # A file's clock starts at its first frame, and a live source's anywhere.
     fps: float = DEFAULT_FPS
     live: dict[str, Any] = field(default_factory=dict)  # time, dropped and state
