@@ -22,6 +22,8 @@ def rewritten(model: ir.Model, target: Target) -> ir.Model:
             _merge_heads(node.outputs[0], target.channel_multiple)
         elif node.op_type == "LayerNormalization" and target.tensorrt_rules:
             _write_out_layer_norm(node)
+    for node in list(tidied(model).graph):
+        _merge_pointwise_readers(node.outputs[0], target.channel_multiple)
     return tidied(model)
 
 
@@ -102,11 +104,31 @@ def _merge(kept: tuple[ir.Node, ...], gone: tuple[ir.Node, ...], side: int) -> N
     set_constant(conv, 2, np.concatenate([weights(conv, 2), weights(other_conv, 2)]))
     conv.attributes["kernel_shape"] = ir.AttrInt64s("kernel_shape", [side] * 2)
     conv.attributes["pads"] = ir.AttrInt64s("pads", [side // 2] * 4)
+    conv.name = f"{conv.name}+{other_conv.name}"  # A recipe may name either of them.
     conv.outputs[0].shape = relu.outputs[0].shape = None
     # Each last layer reads all the channels and ignores the other's, which is faster than splitting them.
     for node, ignored in ((last, (0, len(kernels[1]))), (other_last, (len(kernels[0]), 0))):
         set_constant(node, 1, np.pad(weights(node), [(0, 0), ignored, (0, 0), (0, 0)]))
         node.replace_input_with(0, relu.outputs[0])
+
+
+def _merge_pointwise_readers(features: ir.Value, lanes: int) -> None:
+    """Two 1x1 convolutions of one tensor become one, if the narrower fits into lanes that the wider leaves empty.
+
+    A GPU then launches one kernel, and needs no second stream with scratch memory of its own.
+    """
+    readers = [node for node in features.consumers() if _keeps_size(node) and weights(node).shape[2] == 1]
+    if len(readers) != 2 or any(node.outputs[0].is_graph_output() for node in readers):
+        return
+    wide, narrow = sorted(readers, key=lambda node: -len(weights(node)))
+    seam, total = len(weights(wide)), len(weights(wide)) + len(weights(narrow))
+    if seam == 1 or math.ceil(total / lanes) > math.ceil(seam / lanes) or wide.graph is None:
+        return
+    parameters = [np.concatenate([weights(wide, index), weights(narrow, index)]) for index in (1, 2)]
+    merged = add_node(wide.graph, "Conv", f"{wide.name}+{narrow.name}", [features, *parameters], kernel_shape=[1, 1])
+    for node, start, end in ((wide, 0, seam), (narrow, seam, total)):
+        part = add_node(wide.graph, "Slice", f"{node.name}/part", [merged, [start], [end], [1]])
+        node.outputs[0].replace_all_uses_with(part)
 
 
 def _is_plain(node: ir.Node) -> bool:
