@@ -1,4 +1,5 @@
 import os
+import struct
 
 import av
 import cv2
@@ -97,6 +98,17 @@ def test_a_recording_that_starts_between_key_frames_is_counted_as_it_is_read(tmp
         start = [packet.pos for packet in container.demux()][3]
     path.write_bytes(path.read_bytes()[start:])
     assert 25 <= len(list(read_video(path))) == video_facts(path).count <= 37
+
+
+@pytest.mark.parametrize(("matrix", "quarter_turns"), [((0, 1, -1, 0), -1), ((-1, 0, 0, -1), 2), ((0, -1, 1, 0), 1)])
+def test_a_video_is_turned_as_a_player_turns_it(tmp_path, matrix, quarter_turns):
+    path = write_video(tmp_path / "a.mov", NOISE[:1], "png", "gray")
+    content = bytearray(path.read_bytes())
+    a, b, c, d = (entry << 16 for entry in matrix)
+    struct.pack_into(">5i", content, content.rindex(b"tkhd") + 44, a, b, 0, c, d)
+    path.write_bytes(content)
+    np.testing.assert_array_equal(next(read_video(path)), np.rot90(NOISE[0], quarter_turns))
+    np.testing.assert_array_equal(next(read_video(path)), cv2.VideoCapture(str(path), cv2.CAP_FFMPEG).read()[1][..., 0])
 
 
 def test_a_sound_track_that_outlasts_the_picture_is_no_damage(tmp_path):

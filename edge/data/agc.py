@@ -44,18 +44,8 @@ def fixed_window(grey: np.ndarray, low: float, high: float, ignore: np.ndarray |
 
 def automatic_gain(grey: np.ndarray, ignore: np.ndarray | None = None) -> np.ndarray:
     """Returns float32 grey levels. What lies under the bool array `ignore` has no effect on any of them."""
-    missing = missing_pixels(grey, ignore)
-    grey = filled(np.ascontiguousarray(grey), missing)
-    smoothed = cv2.medianBlur(grey, 3)
-
-    rows = picture_rows(len(grey))
-    scene = measure(grey[rows], smoothed[rows], None if missing is None else missing[rows])
-    low, high = float(scene.quantiles[0]), float(scene.quantiles[-1])
-    gain = _gain(scene, grey)
-
-    grey = repaired(grey, smoothed, low, gain)
-    grey = filled(grey, telemetry_rows(grey, low, high, gain))
-
+    grey, scene, gain = _measured_and_repaired(grey, ignore)
+    low = float(scene.quantiles[0])
     levels = _scaled(grey, low, gain)
     quantiles = gain * (scene.quantiles - low)
     wanted = _fitted(quantiles, gain * scene.packed)
@@ -72,7 +62,23 @@ def eased(levels: np.ndarray, knee: float) -> np.ndarray:
     if bright.any():
         excess = levels[bright] - knee
         levels[bright] = knee + room * (excess / (excess + room))
-    return np.maximum(levels, 0, out=levels)
+    return cv2.threshold(levels, 0, 0, cv2.THRESH_TOZERO, levels)[1]
+
+
+def _measured_and_repaired(grey: np.ndarray, ignore: np.ndarray | None) -> tuple[np.ndarray, Scene, float]:
+    """Returns the frame with no defects, and its scene and gain, which say how far off a defect must be."""
+    missing = missing_pixels(grey, ignore)
+    grey = filled(np.ascontiguousarray(grey), missing)
+    smoothed = cv2.medianBlur(grey, 3)
+
+    rows = picture_rows(len(grey))
+    scene = measure(grey[rows], smoothed[rows], None if missing is None else missing[rows])
+    low, high = float(scene.quantiles[0]), float(scene.quantiles[-1])
+    gain = _gain(scene, grey)
+
+    grey = repaired(grey, smoothed, low, gain)
+    grey = filled(grey, telemetry_rows(grey, low, high, gain))
+    return grey, scene, gain
 
 
 def _gain(scene: Scene, grey: np.ndarray) -> float:

@@ -1,5 +1,6 @@
-"""Headerless frames, from a file or a pipe."""
+"""Reads frames that have no header, from a file or a pipe."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,15 +31,22 @@ class RawFormat:
         return cls(width, height, np.dtype(PIXEL_TYPES[match[3]]))
 
     def read(self, file: RawIOBase, name: str) -> Iterator[np.ndarray]:
-        count = 0
-        while True:
+        for count in itertools.count():
             frame = np.empty((self.height, self.width), self.dtype)
-            space, filled = frame.view(np.uint8).ravel().data, 0
-            while filled < frame.nbytes and (size := file.readinto(space[filled:])):
-                filled += size
+            filled = _fill(frame.view(np.uint8).ravel().data, file)
             if count and not filled:
                 return
             if filled < frame.nbytes:
                 raise EdgeError(f"{name} ends {filled} bytes into frame {count}, of {frame.nbytes}. Check --raw.")
-            count += 1
             yield checked_frame(frame.astype(self.dtype.newbyteorder("="), copy=False))
+
+
+def _fill(space: memoryview, file: RawIOBase) -> int:
+    """Returns the number of bytes read. A pipe gives a frame in several pieces."""
+    filled = 0
+    while filled < len(space):
+        size = file.readinto(space[filled:])
+        if not size:
+            break
+        filled += size
+    return filled
