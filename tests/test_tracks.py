@@ -61,6 +61,25 @@ def test_flashes_start_no_track():
     assert not ids(follow(lambda frame: [(50, 50)] if frame % 20 < 2 else [], 100))
 
 
+def test_a_doubtful_detection_needs_longer_to_start_a_track():
+    def frames_needed(score, threshold=0.5):
+        tracker = Tracker(threshold=threshold)
+        return next(frame for frame in range(1, 200) if tracker.update([blob(9, 9, score=score)]))
+
+    assert frames_needed(1.0) == 3 < frames_needed(0.9) < frames_needed(0.51) < 120
+    assert frames_needed(0.51, threshold=0.05) < 10
+
+
+def test_a_fast_target_with_a_false_alarm_in_its_wake_passes_a_slow_one():
+    tracker, tracks = Tracker(), {}
+    for frame in range(30):
+        mask = np.zeros((64, 200), bool)
+        mask[30:33, 100:104] = mask[30:33, 5 * frame : 5 * frame + 3] = True
+        mask[31:33, 93:96] |= frame == 20
+        tracks[frame] = tracker.update(find_detections(mask))
+    assert_ids_are_kept(lambda frame: [(101.5, 31), (5 * frame + 1, 31)], tracks)
+
+
 def test_random_false_alarms_start_no_track():
     random = np.random.default_rng(0)
     assert not ids(follow(lambda frame: random.uniform(0, 512, (20, 2)), 150))

@@ -50,15 +50,15 @@ def returning(missing: Sequence[Followed], candidates: Sequence[Followed], step:
 
 def crossings(tracks: Sequence[Followed], owners: dict[int, Followed], grid: Grid) -> dict[int, list[Followed]]:
     """For each blob that several objects have merged into, the tracks besides its owner."""
-    served = set(owners.values())
+    on_course = {track for number, track in owners.items() if _is_inside(track, grid.detections[number])}
     merged: dict[int, list[Followed]] = {}
     for track in tracks:
-        if track in served or track.misses:
+        if track in on_course or track.misses:
             continue
         for number in grid.near(track.x, track.y, 2 * track.length):
             owner = owners.get(number)
-            is_inside = gap((track.x, track.y, 1, 1), grid.detections[number].box) <= 0
-            if owner and is_inside and math.hypot(owner.vx - track.vx, owner.vy - track.vy) > CROSSING_SPEED:
+            is_apart = owner and math.hypot(owner.vx - track.vx, owner.vy - track.vy) > CROSSING_SPEED
+            if is_apart and _is_inside(track, grid.detections[number]):
                 merged.setdefault(number, []).append(track)
     return merged
 
@@ -113,3 +113,8 @@ def _cheapest_first(pairs: list[tuple[float, int, int]], objects: Sequence[Follo
             owners[number] = objects[place]
             served.add(place)
     return owners
+
+
+def _is_inside(track: Followed, detection: Detection) -> bool:
+    left, top, width, height = detection.box
+    return left - 1 <= track.x <= left + width and top - 1 <= track.y <= top + height

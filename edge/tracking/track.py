@@ -27,12 +27,12 @@ class Track(NamedTuple):
 class Followed(Motion):
     """What is known of one object. It is a candidate, with no id, until it has been seen in enough frames."""
 
-    def __init__(self, detection: Detection, now: float) -> None:
+    def __init__(self, detection: Detection, now: float, evidence: float) -> None:
         self.length: float = max(detection.box[2:])
         super().__init__(detection.x, detection.y, self._noise())
         self.id = self.misses = 0
         self.first = self.last = detection
-        self.score, self.evidence = detection.score, 1.0
+        self.score, self.evidence = detection.score, evidence
         self.born = self.seen = self.time = now  # `time` is the moment for which the position holds.
         self.is_moving = False
         self._anchor = detection.x, detection.y  # This point of the scene trails behind a moving target.

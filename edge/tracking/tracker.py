@@ -12,9 +12,12 @@ from edge.tracking.grid import Grid
 from edge.tracking.matching import common_offset, crossings, nearest_pairs, returning, weak_detection
 from edge.tracking.track import LEAST_REACH, Followed, Track
 
-CONFIRMING_HITS = 4  # A candidate becomes a track after this many detections.
-CLOSE_FIT = 1.0  # They must lie within this many pixels of its predicted outline.
-CANDIDATE_MISSES = 2  # It is dropped after more misses in a row than this.
+CONFIRMING_EVIDENCE = 10.0  # A candidate becomes a track when the evidence of its detections adds up to this.
+DOUBT = 1.0  # A detection's evidence is its log odds less this, since false alarms also repeat from frame to frame.
+LEAST_EVIDENCE, MOST_EVIDENCE = 0.1, 4.0  # A steady detection is confirmed in the end, and none is at once.
+CLOSE_FIT = 1.0  # A detection is evidence only within this many pixels of the candidate's predicted outline.
+MISS_EVIDENCE = 1.0  # A frame with no detection takes this much away.
+CANDIDATE_MISSES = 2  # A candidate is dropped after more misses in a row than this.
 COASTING_SECONDS, COASTING_FRAMES = 0.4, 3  # A track with no detection is reported for the longer of these.
 MEMORY_SECONDS, MEMORY_FRAMES = 3.0, 10  # For the longer of these its id is kept, in case the object comes back.
 WEAK_SHARE = 0.2  # A track continues on detections above this share of the threshold.
@@ -112,15 +115,15 @@ class Tracker:
 
     def _continue_tracks(self, owners: dict[int, Followed], grid: Grid) -> set[int]:
         """Returns the numbers of the detections that are used up."""
-        merged = crossings(self._tracks, owners, grid) if len(owners) < len(self._tracks) else {}
+        merged = crossings(self._tracks, owners, grid) if len(self._tracks) > 1 else {}
         for track in self._tracks:
             track.misses += 1
+        for number, others in merged.items():
+            for track in (owners[number], *others):  # The blob's centroid is on neither, so they go straight on.
+                track.seen, track.misses = self._now, 0
         taken = set(owners)
         for number, owner in owners.items():
-            if number in merged:  # The blob's centroid is on neither object, so both go straight on.
-                for track in (owner, *merged[number]):
-                    track.seen, track.misses = self._now, 0
-            else:
+            if owner.misses:
                 owner.see(with_fragments(owner, grid.detections[number], grid, taken))
         return taken
 
@@ -154,14 +157,17 @@ class Tracker:
             detection = grid.detections[number]
             # Among many false alarms some line up roughly by chance, so only a close fit is evidence.
             if candidate.distance_to(detection) <= CLOSE_FIT + candidate.length / 2:
-                candidate.evidence += 1
+                candidate.evidence += self._evidence(detection)
             candidate.see(detection)
+        for candidate in self._candidates:
+            if candidate.misses:
+                candidate.evidence = max(candidate.evidence - MISS_EVIDENCE, 0)
         taken.update(owners)
         self._candidates = [candidate for candidate in self._candidates if candidate.misses <= CANDIDATE_MISSES]
 
     def _confirm_candidates(self, step: float) -> None:
         """A candidate that turns out to be a missing object takes over that object's id."""
-        ready = [candidate for candidate in self._candidates if candidate.evidence >= CONFIRMING_HITS]
+        ready = [candidate for candidate in self._candidates if candidate.evidence >= CONFIRMING_EVIDENCE]
         if not ready:
             return
         missing = [track for track in self._tracks if track.misses] + self._lost
@@ -178,4 +184,13 @@ class Tracker:
         room = MOST_OBJECTS - len(self._tracks) - len(self._candidates)
         if len(detections) > room:
             detections = sorted(detections, key=lambda detection: -detection.score)[:room]
-        self._candidates += [Followed(detection, self._now) for detection in detections]
+        self._candidates += [Followed(detection, self._now, self._evidence(detection)) for detection in detections]
+
+    def _evidence(self, detection: Detection) -> float:
+        """A threshold below even odds says that lower scores are to be believed, so they count for more."""
+        evidence = _log_odds(detection.score) - _log_odds(min(self.threshold, 0.5)) - DOUBT
+        return min(max(evidence, LEAST_EVIDENCE), MOST_EVIDENCE)
+
+
+def _log_odds(probability: float) -> float:
+    return math.log(max(probability, 1e-9) / max(1 - probability, 1e-9))
