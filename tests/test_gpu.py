@@ -8,9 +8,10 @@ import torch
 
 from edge import catalog
 from edge.data.datasets import load_dataset
-from edge.data.demo import write_demo
+from edge.data.demo import demo_scene, write_demo
 from edge.networks import scan
 from edge.runtime import cuda
+from edge.runtime.predictor import Predictor
 from edge.settings import changed
 from edge.training.checkpoint import Checkpoint
 from edge.training.loop import train
@@ -85,12 +86,25 @@ def test_the_gpu_is_described_as_torch_sees_it():
     ("graph", "half", "tolerance"), [(False, False, 1e-5), (True, False, 1e-5), (True, True, 2e-3)]
 )
 def test_torch_on_cuda_agrees_with_the_processor(graph, half, tolerance):
-    network = Checkpoint.untrained(catalog.load(Recipe, "models", "cfgmnet-edge")).network.eval()
+    network = Checkpoint.untrained(catalog.load(Recipe, "models", "cfgmnet-narrow")).network.eval()
     backend = TorchBackend(network, SHAPE[1:], graph, half)
     for _ in range(2):
         backend.input[...] = (frame := 30 * torch.randn(SHAPE)).numpy()
         expected = network.probability(network(frame)).detach().numpy()
         np.testing.assert_allclose(backend.infer(), expected, rtol=10 * tolerance)
+
+
+@pytest.mark.parametrize("half", [False, True])
+def test_the_sparse_network_follows_its_targets_under_a_cuda_graph(half):
+    checkpoint = Checkpoint.load("cfgmnet-edge")
+    network = checkpoint.network.eval()
+    preprocessing = changed(checkpoint.recipe.preprocessing, {"size": (256, 256)})
+    predictor = Predictor(TorchBackend(network, preprocessing.shape, half=half), preprocessing, 0.5)
+    for seed in (3, 4):  # so that a replay must choose other cells
+        frame = demo_scene(seed, 256, 256)[0]
+        planes = torch.from_numpy(preprocessing.planes(frame))[None]
+        expected = network.probability(network(planes)).detach().numpy()[0, 0] > 0.5
+        assert expected.any() and (predictor(frame).mask != expected).sum() <= 2
 
 
 def test_training_on_cuda_learns(tmp_path):
