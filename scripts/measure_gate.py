@@ -11,7 +11,7 @@ import argparse
 import itertools
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,14 +22,15 @@ from plain_unet import write_plain_unet
 
 import edge
 from edge.bundle.folder import Bundle
-from edge.bundle.views import FIRST_VIEWS, first_views
+from edge.bundle.views import FIRST_VIEWS
 from edge.data.datasets import load_datasets
 from edge.data.samples import Sample
 from edge.gate.evidence import Evidence, ViewScores, rounds
+from edge.gate.extra_views import ExtraViews
 from edge.gate.trial import decide, gather_evidence
 from edge.metrics.budgets import Budgets
 from edge.metrics.tasks import TASKS
-from edge.pipeline.baselines import MOST_VIEWS, views_wanted, write_views
+from edge.pipeline.baselines import most_views, write_validation
 from edge.pipeline.loading import load_model
 from edge.pipeline.models import Model
 from edge.runtime.predictor import Predictor
@@ -38,14 +39,15 @@ from edge.runtime.registry import runtime_for
 DOCS = Path(__file__).parent.parent / "docs/gate.md"
 TABLE = re.compile(r"(<!-- measure_gate -->\n).*?(<!-- /measure_gate -->)", re.DOTALL)
 SIZES = 15, 30, 86
-COARSER_BY, MOST_STEPS = 1.5, 10
+VIEWS = 48  # The gate may score more views of a small set, so this errs on the side of more wrong verdicts.
+COARSER_BY, MOST_STEPS = 1.7, 8
 BUDGETS, TASK = Budgets(), TASKS["small-target"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--draws", type=int, default=500, help="test sets of each size")
+    parser.add_argument("--draws", type=int, default=300, help="test sets of each size")
     arguments = parser.parse_args()
     splits = load_datasets([arguments.data])
     lines = [
@@ -57,7 +59,7 @@ def main() -> None:
         for title, source in {"`cfgmnet-edge`": "cfgmnet-edge", "A plain U-Net, as ONNX": unet}.items():
             folder = Path(tempfile.mkdtemp(dir=scratch))
             model, bundle = built(source, arguments.data, folder / "bundle")
-            engines = scored_engines(model, bundle, splits.tune + splits.test, folder)
+            engines = scored_engines(model, bundle, splits.test, folder)
             lines += [f"| {title} | {row} |" for row in rows(engines, arguments.draws)]
     table = "\n".join(lines) + "\n"
     print(table)
@@ -67,22 +69,24 @@ def main() -> None:
 def built(source: str | Path, data: Path, out: Path) -> tuple[Model, Bundle]:
     if isinstance(source, Path):
         model = load_model(source, onnx={"fit": "native"})
-        result = edge.build("cpu", onnx=source, fit="native", data=data, precision="int8", out=out)
+        result = edge.build("cpu", onnx=source, fit="native", data=data, out=out)
     else:
         model = load_model(source)
-        result = edge.build("cpu", checkpoint=source, data=data, precision="int8", out=out)
+        result = edge.build("cpu", checkpoint=source, data=data, out=out)
     return model, Bundle(result.bundle)
 
 
 def scored_engines(model: Model, bundle: Bundle, pool: Sequence[Sample], folder: Path) -> list[Evidence]:
     """Scores the INT8 engine as it was built, and then ever coarser ones, until one drifts by twice the budget."""
-    views = first_views(MOST_VIEWS)
-    validation = write_views(folder, {"test": pool}, {"test": views}, {"reference": model}, model.threshold)
+    validation = write_validation(folder, {"test": pool}, {"reference": model}, model.threshold)
+    validation = replace(validation, views={"test": VIEWS})
     runtime, engines = runtime_for(bundle.manifest.target), []
+    extra_views = ExtraViews(TASK, validation, runtime, model.preprocessing, model.threshold)
+    extra_views.graph = bundle.graph("fp32")
     for step in range(MOST_STEPS):
         with runtime.load(runtime.compile(coarser(bundle.graph("int8"), COARSER_BY**step))) as backend:
             predictor = Predictor(backend, model.preprocessing, model.threshold)
-            *_, evidence = gather_evidence(TASK, predictor, validation, "test")
+            *_, evidence = gather_evidence(TASK, predictor, validation, "test", extra_views)
         engines.append(evidence)
         print(f"{model.name}, steps {COARSER_BY**step:.1f} times as wide: drift {drift(evidence):.2f}", flush=True)
         if drift(evidence) >= 2 * BUDGETS.quantization.miou:
@@ -105,8 +109,8 @@ def rows(engines: Sequence[Evidence], draws: int) -> Iterator[str]:
     budget = BUDGETS.quantization.miou
     cases = [
         ("INT8, as built", engines[0], False),
-        ("At half the budget", with_drift(engines, budget / 2), False),
-        ("At twice the budget", with_drift(engines, 2 * budget), True),
+        ("At half of a budget", mixed_to(engines, largest_share, 0.5), False),
+        ("At twice the mIoU budget", mixed_to(engines, drift, 2 * budget), True),
     ]
     for title, engine, counts_passes in cases:
         shares = [share_passed(engine, size, draws) for size in SIZES]
@@ -118,11 +122,16 @@ def drift(engine: Evidence) -> float:
     return engine.comparison("reference").difference("miou", -1).value
 
 
-def with_drift(engines: Sequence[Evidence], wanted: float) -> Evidence:
-    """Mixes the two engines on either side of that drift. Each view of each frame takes its score from one of them."""
+def largest_share(engine: Evidence) -> float:
+    """The largest share of any budget that the engine uses."""
+    return max(check.value / check.limit for check in engine.checks(BUDGETS) if check.limit)
+
+
+def mixed_to(engines: Sequence[Evidence], measure: Callable[[Evidence], float], wanted: float) -> Evidence:
+    """Mixes the two engines on either side of a value. Each view of each frame takes its score from one of them."""
     exact = [ViewScores(each.view, {**each.stages, "engine": each.stages["reference"]}) for each in engines[0].views]
     ladder = [replace(engines[0], views=exact), *engines]
-    better, worse = next(pair for pair in itertools.pairwise(ladder) if drift(pair[1]) >= wanted)
+    better, worse = next(pair for pair in itertools.pairwise(ladder) if measure(pair[1]) >= wanted)
     lots = np.random.default_rng(0).random((len(better.views), len(better.recordings)))
 
     def mixed(share: float) -> Evidence:
@@ -136,7 +145,7 @@ def with_drift(engines: Sequence[Evidence], wanted: float) -> Evidence:
     low, high = 0.0, 1.0
     for _ in range(12):
         middle = (low + high) / 2
-        low, high = (middle, high) if drift(mixed(middle)) < wanted else (low, middle)
+        low, high = (middle, high) if measure(mixed(middle)) < wanted else (low, middle)
     return mixed(low)
 
 
@@ -151,7 +160,7 @@ def drawn(engine: Evidence, frames: Sequence[int]) -> Iterator[Evidence]:
     """Yields the evidence that the gate would gather on these frames, round by round."""
     views = [
         ViewScores(each.view, {stage: [scores[frame] for frame in frames] for stage, scores in each.stages.items()})
-        for each in engine.views[: views_wanted(len(frames), "test")]
+        for each in engine.views[: most_views(len(frames), "test")]
     ]
     for numbers in rounds(len(views), len(FIRST_VIEWS)):
         yield Evidence(TASK, views[: numbers.stop], [str(place) for place in range(len(frames))])

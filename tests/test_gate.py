@@ -22,7 +22,7 @@ from edge.data.demo import demo_clip, demo_scene, write_demo, write_demo_clip
 from edge.data.labels import Box, Truth
 from edge.errors import EdgeError, GateFailed
 from edge.gate.evidence import Evidence, ViewScores
-from edge.gate.judge import TuneJudge
+from edge.gate.judge import Judge
 from edge.gate.terminal import print_report
 from edge.gate.verify import verify
 from edge.metrics.budgets import Budgets
@@ -140,11 +140,17 @@ def test_frames_labels_and_predictions_are_stored_without_loss(dtype, shape, see
 def test_more_views_are_scored_only_while_they_could_change_the_verdict(stills, tmp_path):
     exact = verify(spot_bundle(tmp_path / "exact", [stills]), SpotRuntime())
     near_the_budget = verify(
-        spot_bundle(tmp_path / "near", [stills], graphs={"int8": {"contrast": 21.9}}), SpotRuntime()
+        spot_bundle(tmp_path / "near", [stills], graphs={"int8": {"contrast": 21.9}, "fp32": {}}), SpotRuntime()
     )
     assert (exact.status, exact.basis.views) == ("simulated", 3) and near_the_budget.basis.views > 3
     assert exact.basis.objects == near_the_budget.basis.objects == exact.stages["engine"]["targets"]
     assert exact.multiply_add_shares == {"int8": 90, "fp32": 10}
+
+
+def test_an_fp32_graph_that_differs_from_the_original_model_is_no_baseline_for_more_views(stills, tmp_path):
+    both_wrong = {"int8": {"contrast": 24}, "fp32": {"contrast": 24}}
+    report = verify(spot_bundle(tmp_path / "b", [stills], graphs=both_wrong), SpotRuntime())
+    assert (report.status, report.basis.views) == ("failed", 3)
 
 
 def test_an_engine_that_is_blind_only_on_dim_frames_fails(stills, few_views, tmp_path):
@@ -158,7 +164,7 @@ def test_the_next_graph_is_taken_when_one_passes_on_tune_frames_and_fails_on_tes
     stills, few_views, tmp_path, monkeypatch
 ):
     bundle = spot_bundle(tmp_path / "b", [stills], graphs={"int8": BLIND, "fp32": {}})
-    monkeypatch.setattr(TuneJudge, "checks", lambda *_: [])
+    monkeypatch.setattr(Judge, "checks", lambda *_: [])
     monkeypatch.setattr("edge.gate.verify.race", lambda *_: [2.0, 9.0])
     report = verify(bundle, SpotRuntime(is_simulated=False))
     assert (report.status, report.precision, report.candidates["int8"].holds_on_test) == ("verified", "fp32", False)
@@ -167,7 +173,7 @@ def test_the_next_graph_is_taken_when_one_passes_on_tune_frames_and_fails_on_tes
 
 def test_a_graph_is_scored_on_the_tune_frames_once_and_not_tested_if_it_fails_there(stills, few_views, tmp_path):
     bundle, runtime = spot_bundle(tmp_path / "b", [stills], graphs={"int8": BLIND, "fp32": {}}), SpotRuntime()
-    judge = TuneJudge(TASK, Validation.of(bundle), runtime, bundle.manifest.preprocessing, 0.5, Budgets())
+    judge = Judge(TASK, Validation.of(bundle), runtime, bundle.manifest.preprocessing, 0.5, Budgets())
     assert not judge.passes(bundle.graph("int8"))
     report = verify(bundle, runtime, judge)
     assert (report.status, report.precision, report.candidates["int8"].holds_on_tune) == ("simulated", "fp32", False)

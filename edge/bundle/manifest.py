@@ -4,9 +4,8 @@ import json
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, StringConstraints, ValidationError
+from pydantic import Field, PositiveFloat, PositiveInt, StringConstraints, ValidationError
 
-from edge.bundle.views import View
 from edge.data.preprocess import Preprocessing
 from edge.errors import EdgeError
 from edge.metrics.budgets import Budgets
@@ -91,7 +90,8 @@ class Manifest(Settings):
     data: DataFacts
     calibration: tuple[CalibrationTile, ...]
     validation: tuple[ValidationFrame, ...]
-    views: dict[Role, tuple[View, ...]] = Field(default_factory=dict)  # Formats 1 and 2 hold the plain view only.
+    # The gate scores at most this many views of each role's frames. Formats 1 and 2 have the plain view only.
+    views: dict[Role, PositiveInt] = Field(default_factory=dict)
     files: dict[InsideBundle, str]  # Each has its SHA-256.
     versions: dict[str, str]
 

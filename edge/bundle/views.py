@@ -14,12 +14,10 @@ from edge.settings import Settings
 MID_GREY = 128
 LARGEST_SHIFT = 15  # A network that halves its maps four times meets every alignment within this many pixels.
 DIM_GAIN = 0.5
-DIM_EVERY = 12  # Of this many views, one is dark and one is low in contrast.
+DIM_EVERY = 6  # Of this many views, one is dark and one is low in contrast.
 
 
 class View(Settings):
-    """The manifest spells out each view, so that every release makes the same pixels from it."""
-
     name: Literal["plain", "varied", "dark", "low contrast"] = "plain"
     flip_x: bool = False
     flip_y: bool = False
@@ -72,7 +70,8 @@ class View(Settings):
 
 PLAIN = View()
 CALIBRATION_VIEWS = View(name="dark", brightness=DIM_GAIN), View(name="low contrast", contrast=DIM_GAIN)
-FIRST_VIEWS = PLAIN, *CALIBRATION_VIEWS  # Every gate scores at least these.
+# Every gate scores these. Bundles store FP32's predictions for them, so the pixels that they give must never change.
+FIRST_VIEWS = PLAIN, *CALIBRATION_VIEWS
 
 
 def first_views(count: int) -> tuple[View, ...]:

@@ -11,6 +11,8 @@ from edge.metrics.comparison import Comparison, count_objects
 from edge.metrics.task import FrameScore, Summary, Task
 
 LEAST_RECORDINGS = 5  # Fewer say little about the next one, however long they are.
+CLEAR_OF_NOISE = 4  # A value this many standard errors from its limit stays on that side.
+COUNTED = "lost", "fa", "false_alarms"  # More targets narrow these checks' intervals, but more views hardly do.
 Stages = dict[str, list[FrameScore]]  # The stages are "reference", "pruned" if there is one, and "engine".
 
 
@@ -88,11 +90,23 @@ def baselines_of(stages: Container[str]) -> dict[Against, str]:
 
 
 def is_settled(checks: Sequence[Check]) -> bool:
-    """Whether more views would leave the verdict as it is."""
-    if any(check.resolved and not check.passed for check in checks):
-        return True
-    # Only more targets narrow the interval of the targets lost, so there a value well inside the budget must do.
-    return all(check.resolved or (check.name == "lost" and check.value <= check.limit / 2) for check in checks)
+    """Whether more views would leave the verdict as it is. They say nothing new about what pruning costs."""
+    open_checks = [check for check in checks if check.against != "total"]
+    return any(map(_is_ruined, open_checks)) or all(map(_is_clear, open_checks))
+
+
+def _is_ruined(check: Check) -> bool:
+    lowest = check.interval[0] if check.interval else check.value if check.name == "finite" else 0
+    return not check.allows(lowest / 2)
+
+
+def _is_clear(check: Check) -> bool:
+    if check.view_noise is not None:
+        return abs(check.value - check.limit) >= CLEAR_OF_NOISE * check.view_noise
+    # Before the views can be compared, a count must be well inside its budget, and an overlap's interval inside it.
+    if check.name in COUNTED or check.interval is None:
+        return check.allows(2 * check.value)
+    return check.passed and check.resolved
 
 
 def rounds(view_count: int, first: int) -> list[range]:
@@ -104,4 +118,5 @@ def rounds(view_count: int, first: int) -> list[range]:
 
 
 def _compared(task: Task, views: Sequence[Stages], baseline: str, recordings: Sequence[str]) -> Comparison:
+    views = [view for view in views if baseline in view]  # A pruned model's reference has the plain view only.
     return Comparison(task, [view[baseline] for view in views], [view["engine"] for view in views], recordings)

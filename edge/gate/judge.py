@@ -1,11 +1,13 @@
-"""Judges candidate graphs on the tune frames, and remembers, so that no graph is scored on them twice."""
+"""Holds engines against FP32, and remembers their tune scores, so that no graph is scored on those frames twice."""
 
 import hashlib
 from collections.abc import Sequence
 
+from edge.bundle.manifest import Role
 from edge.bundle.validation import Validation
 from edge.data.preprocess import Preprocessing
-from edge.gate.trial import run_trial
+from edge.gate.extra_views import ExtraViews
+from edge.gate.trial import Trial, Watcher, decide, gather_evidence
 from edge.metrics.budgets import Budgets
 from edge.metrics.checks import Check
 from edge.metrics.task import Task
@@ -15,7 +17,7 @@ from edge.runtime.predictor import Predictor
 MARGIN = 0.5  # The gate reliably passes an engine whose true drift is within this share of its budget.
 
 
-class TuneJudge:
+class Judge:
     def __init__(
         self,
         task: Task,
@@ -28,6 +30,18 @@ class TuneJudge:
         self._task, self._validation, self._runtime = task, validation, runtime
         self._preprocessing, self._threshold, self._budgets = preprocessing, threshold, budgets
         self._checks: dict[bytes, list[Check]] = {}
+        self._extra_views = ExtraViews(task, validation, runtime, preprocessing, threshold)
+
+    def use_fp32(self, graph: bytes) -> None:
+        """With the model's FP32 graph, more views can be scored than the bundle stores."""
+        self._extra_views.graph = graph
+
+    def trial(self, predictor: Predictor, role: Role, watch: Watcher | None = None) -> Trial:
+        evidence = gather_evidence(self._task, predictor, self._validation, role, self._extra_views, watch)
+        return decide(evidence, self._budgets)
+
+    def close(self) -> None:
+        self._extra_views.close()
 
     def passes(self, graph: bytes) -> bool:
         """Whether quantization leaves enough room in its budgets for the graph to pass on the test frames too."""
@@ -45,7 +59,10 @@ class TuneJudge:
             return self._scored(Predictor(backend, self._preprocessing, self._threshold))
 
     def _scored(self, predictor: Predictor) -> list[Check]:
-        return run_trial(self._task, predictor, self._validation, "tune", self._budgets).checks
+        return self.trial(predictor, "tune").checks
+
+
+TuneJudge = Judge  # TRANSITION
 
 
 def passes_quantization(checks: Sequence[Check]) -> bool:

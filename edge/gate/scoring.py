@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from edge.bundle.views import View
 from edge.data.cases import Case, read_cases
 from edge.data.images import to_grey
 from edge.data.labels import Truth
@@ -41,6 +42,13 @@ class Playback:
         if case.place_in_run == 0:
             self._history = self._predictor.preprocessing.new_history()
         return self._predictor.probability(case.frame, self._history)
+
+
+def view_probabilities(predictor: Predictor, run: Iterable[Case], view: View) -> Iterator[np.ndarray]:
+    """Yields the probabilities for one view of each frame, moved back onto the frame's own pixels."""
+    playback = Playback(predictor)
+    for case in run:
+        yield view.restore(playback.probability(replace(case, frame=view(case.frame))))
 
 
 def score_cases(

@@ -7,17 +7,16 @@ from typing import Any
 from edge.bundle.engines import Engines
 from edge.bundle.folder import PAGE, REPORT, Bundle
 from edge.bundle.released_gain import gate_preprocessing
-from edge.bundle.validation import Validation, timing_frames
+from edge.bundle.validation import Validation, fp32_graph_file, timing_frames
 from edge.errors import EdgeError
 from edge.files import write_whole
 from edge.gate import limits
 from edge.gate.advice import SPEED_CHECKS
 from edge.gate.findings import Findings
-from edge.gate.judge import TuneJudge, passes_quantization
+from edge.gate.judge import Judge, passes_quantization
 from edge.gate.page import render_page
 from edge.gate.report import Candidate, Report
 from edge.gate.reporting import Attempt, report_of
-from edge.gate.trial import run_trial
 from edge.metrics.checks import Check
 from edge.metrics.tasks import TASKS
 from edge.progress import say
@@ -29,7 +28,7 @@ from edge.targets import Precision
 CHOOSING_SECONDS, GATING_SECONDS = 0.5, 1.0  # The engines are timed for this long.
 
 
-def verify(bundle: Bundle, runtime: Runtime, judge: TuneJudge | None = None) -> Report:
+def verify(bundle: Bundle, runtime: Runtime, judge: Judge | None = None) -> Report:
     """Writes the reports and, if the engine is real and passes, this machine's record of it.
 
     A build gives the judge that has already scored some of the graphs on the tune frames.
@@ -38,10 +37,11 @@ def verify(bundle: Bundle, runtime: Runtime, judge: TuneJudge | None = None) -> 
     manifest, engines = bundle.manifest, Engines(bundle, runtime)
     preprocessing, validation = gate_preprocessing(manifest), Validation.of(bundle)
     if judge is None:
-        judge = TuneJudge(
-            TASKS[manifest.task], validation, runtime, preprocessing, manifest.threshold, manifest.budgets
-        )
+        judge = Judge(TASKS[manifest.task], validation, runtime, preprocessing, manifest.threshold, manifest.budgets)
+    if fp32_file := fp32_graph_file(bundle):
+        judge.use_fp32((bundle.folder / fp32_file).read_bytes())
     with ExitStack() as cleanup:
+        cleanup.callback(judge.close)
         contest = _Contest(engines, validation, judge, cleanup)
         attempt = contest.best_attempt()
     report = report_of(attempt, contest.candidates, bundle, runtime)
@@ -54,7 +54,7 @@ def verify(bundle: Bundle, runtime: Runtime, judge: TuneJudge | None = None) -> 
 class _Contest:
     """Takes the graphs from the fastest to the most exact, and notes in `candidates` what it learns of each."""
 
-    def __init__(self, engines: Engines, validation: Validation, judge: TuneJudge, cleanup: ExitStack) -> None:
+    def __init__(self, engines: Engines, validation: Validation, judge: Judge, cleanup: ExitStack) -> None:
         self._engines, self._validation, self._judge, self._cleanup = engines, validation, judge, cleanup
         self._bundle, self._manifest = engines.bundle, engines.bundle.manifest
         self._is_timed = not engines.runtime.is_simulated
@@ -125,12 +125,12 @@ class _Contest:
 
     def _tested(self, precision: Precision) -> Attempt:
         manifest, predictor = self._manifest, self._predictors[precision]
-        task, budgets, findings = TASKS[manifest.task], manifest.budgets, Findings(manifest)
-        trial = run_trial(task, predictor, self._validation, "test", budgets, findings.add_tested)
+        budgets, findings = manifest.budgets, Findings(manifest)
+        trial = self._judge.trial(predictor, "test", findings.add_tested)
         checks = trial.checks + limits.floors(trial.evidence, "engine", manifest)
         checks += limits.false_alarm_limit(trial.evidence, manifest)
         if self._validation.count("unlabelled"):
-            extra = run_trial(task, predictor, self._validation, "unlabelled", budgets, findings.add_changes)
+            extra = self._judge.trial(predictor, "unlabelled", findings.add_changes)
             checks += map(_on_unlabelled_frames, extra.checks)
         speed = None
         if self._is_timed and not trial.evidence.broken_frames:

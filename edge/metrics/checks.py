@@ -19,6 +19,7 @@ class Check(Settings):
     is_floor: bool = False
     interval: tuple[float, float] | None = None
     needed: int = 0  # About this many targets (frames, for camouflage) would resolve the budget.
+    view_noise: float | None = Field(default=None, exclude=True)  # This is the standard error of a mean over views.
     against: Against = Field(default="absolute", exclude=True)
     frames: tuple[FrameKind, ...] = Field(default=(), exclude=True)  # It is empty for the test frames as they are.
 

@@ -11,6 +11,7 @@ from edge.metrics.intervals import binomial_interval, bootstrap_interval, resamp
 from edge.metrics.task import FrameScore, Task, ratio
 
 LEAST_EVIDENCE = 20  # No budget counts as resolved on fewer targets.
+LEAST_VIEWS = 4  # Fewer do not show how much views differ.
 Views = Sequence[Sequence[FrameScore]]  # For each view, the score of each frame.
 
 
@@ -28,11 +29,19 @@ class Comparison:
         self.recordings = len(names)
         self.objects = count_objects(task, baseline[0], recordings)
 
-        before = self._by_recording([[score.counts for score in view] for view in baseline])
-        after = self._by_recording([[score.counts for score in view] for view in candidate])
-        losses = self._by_recording(
-            [list(map(_lost_and_found, *views)) for views in zip(baseline, candidate, strict=True)]
+        # Each is (views, frames, counts).
+        before = np.array([[score.counts for score in view] for view in baseline], float)
+        after = np.array([[score.counts for score in view] for view in candidate], float)
+        losses = np.array(
+            [list(map(_lost_and_found, *views)) for views in zip(baseline, candidate, strict=True)], float
         )
+        self._before_by_view, self._after_by_view = (
+            task.metrics(before.sum(axis=1).T),
+            task.metrics(after.sum(axis=1).T),
+        )
+        self._lost_by_view = losses[..., 0].sum(axis=1)
+
+        before, after, losses = map(self._by_recording, (before, after, losses))
         self.before, self.after = task.metrics(before.sum(axis=0)), task.metrics(after.sum(axis=0))
         self.lost, self.found = losses.sum(axis=0).tolist()
 
@@ -72,6 +81,7 @@ class Comparison:
             value=self.lost,
             limit=max(allowance, share * self.found),
             interval=(low * self.found, high * self.found),
+            view_noise=_standard_error(self._lost_by_view),
             needed=math.ceil(trials_to_resolve(share, lost_share) / (found_share or 1)),
         )
 
@@ -82,9 +92,17 @@ class Comparison:
             room = max(abs(limit - change.value), limit / 4)
             reach = change.interval[1] - change.value if change.value <= limit else change.value - change.interval[0]
             needed = max(needed, math.ceil(self.objects * (reach / room) ** 2))
-        return Check(name=metric, label=label, value=change.value, limit=limit, interval=change.interval, needed=needed)
+        return Check(
+            name=metric,
+            label=label,
+            value=change.value,
+            limit=limit,
+            interval=change.interval,
+            needed=needed,
+            view_noise=_standard_error(self._after_by_view[metric] - self._before_by_view[metric]),
+        )
 
-    def _by_recording(self, counts: Sequence[Sequence[Sequence[float]]]) -> np.ndarray:
+    def _by_recording(self, counts: np.ndarray) -> np.ndarray:
         """Takes (views, frames, counts) to (recordings, counts)."""
         frames = np.mean(counts, axis=0)
         totals = np.zeros((self.recordings, frames.shape[1]))
@@ -102,6 +120,11 @@ def count_objects(task: Task, scores: Sequence[FrameScore], recordings: Sequence
         fullest[recording] = max(fullest.get(recording, 0), len(score.targets))
         named.setdefault(recording, set()).update(score.track_ids)
     return sum(max(count, len(named[recording])) for recording, count in fullest.items())
+
+
+def _standard_error(by_view: np.ndarray) -> float | None:
+    known = by_view[np.isfinite(by_view)]
+    return float(known.std(ddof=1) / math.sqrt(known.size)) if known.size >= LEAST_VIEWS else None
 
 
 def _lost_and_found(before: FrameScore, after: FrameScore) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Writes a bundle's validation frames, with what the FP32 models predict on each view of them."""
+"""Writes a bundle's validation frames, with what the FP32 models predict on the first views of them."""
 
 import gzip
 import hashlib
@@ -14,14 +14,14 @@ import numpy as np
 from edge.bundle.manifest import Role, ValidationFrame
 from edge.bundle.packing import pack_frames, pack_maps, pack_truth
 from edge.bundle.validation import TRAINED_ON, Validation, baseline_key
-from edge.bundle.views import FIRST_VIEWS, PLAIN, View, first_views
+from edge.bundle.views import FIRST_VIEWS, PLAIN, View
 from edge.data.cases import Case, read_cases
 from edge.data.samples import Sample
 from edge.errors import EdgeError
+from edge.gate.agreement import near_threshold
 from edge.gate.evidence import own_baseline
 from edge.gate.sampling import RUN_LENGTH, short_runs
-from edge.gate.scoring import Playback
-from edge.gate.trial import agreement_tolerance
+from edge.gate.scoring import view_probabilities
 from edge.metrics.curve import FAINTEST
 from edge.metrics.tasks import TASKS
 from edge.pipeline.cache import cached
@@ -33,53 +33,38 @@ from edge.runtime.predictor import Predictor
 MOST_VIDEO_PIXELS: dict[Role, float] = {"test": 63e6, "tune": 21e6, "unlabelled": 21e6}
 MOST_VIDEO_FRAMES: dict[Role, int] = {"test": 768, "tune": 256, "unlabelled": 256}
 LEAST_VIDEO_FRAMES = 4 * RUN_LENGTH
-# Frames times views. Beyond this the rounding noise is small beside the differences between frames.
-ENOUGH_FRAME_VIEWS: dict[Role, int] = {"test": 512, "tune": 256, "unlabelled": 0}
-MOST_VIEWS = 32
-MOST_MULTIPLY_ADDS = 5e12  # For one role's views in FP32. It bounds the time that a large model takes.
+# These limit the views, and so the time that an engine very near its budget takes to judge.
+MOST_VIEWS = 128
+MOST_FRAME_VIEWS: dict[Role, int] = {"test": 2048, "tune": 768, "unlabelled": 0}
+MOST_MULTIPLY_ADDS = 8e12
 
 
 def write_validation(
     folder: Path, samples: Mapping[Role, Sequence[Sample]], models: Mapping[str, Model], threshold: float
 ) -> Validation:
     kept = {role: _thinned(group, role) for role, group in samples.items() if group}
-    views = {role: _views(group, role, list(models.values())) for role, group in kept.items()}
-    return write_views(folder, kept, views, models, threshold)
-
-
-def write_views(
-    folder: Path,
-    samples: Mapping[Role, Sequence[Sample]],
-    views: Mapping[Role, tuple[View, ...]],
-    models: Mapping[str, Model],
-    threshold: float,
-) -> Validation:
-    """Writes exactly these frames in these views."""
     baselines = {stage: _Baseline(model, threshold) for stage, model in models.items()}
     (folder / TRAINED_ON).parent.mkdir(exist_ok=True)
     frames: list[ValidationFrame] = []
-    for role, group in samples.items():
+    for role, group in kept.items():
         for run in _runs(read_cases(tracked(group, f"Running FP32 on the {role} frames"))):
             arrays = pack_frames([case.frame for case in run])
             for number, case in enumerate(run):
                 arrays |= pack_truth(case.truth, number)
             for stage, baseline in baselines.items():
                 # Dim views test quantization alone, so a pruned model's reference skips them.
-                is_own = stage == own_baseline(models)
-                wanted = {
-                    baseline_key(stage, n): view for n, view in enumerate(views[role]) if is_own or not view.is_dim
-                }
-                arrays |= baseline.predictions(run, wanted)
+                arrays |= baseline.predictions(run, stage, FIRST_VIEWS if stage == own_baseline(models) else [PLAIN])
             file = f"validation/{role}{len(frames)}.npz"
             (folder / file).write_bytes(_archive(arrays))
             frames += [_entry(case, role, file) for case in run]
     keys = sorted(frozenset[str]().union(*(model.trained_on for model in models.values())))
     (folder / TRAINED_ON).write_bytes(gzip.compress("\n".join(keys).encode(), mtime=0))
+    views = {role: _most_views(group, role, models[own_baseline(models)]) for role, group in kept.items()}
     return Validation(folder, tuple(frames), views)
 
 
-def views_wanted(frames: int, role: Role) -> int:
-    return max(len(FIRST_VIEWS), min(round(ENOUGH_FRAME_VIEWS[role] / frames), MOST_VIEWS))
+def most_views(frames: int, role: Role) -> int:
+    return max(len(FIRST_VIEWS), min(MOST_FRAME_VIEWS[role] // frames, MOST_VIEWS))
 
 
 class _Baseline:
@@ -88,14 +73,13 @@ class _Baseline:
     def __init__(self, model: Model, threshold: float) -> None:
         self._model, self._threshold = model, threshold
 
-    def predictions(self, run: Sequence[Case], views: Mapping[str, View]) -> dict[str, np.ndarray]:
+    def predictions(self, run: Sequence[Case], stage: str, views: Sequence[View]) -> dict[str, np.ndarray]:
         def compute() -> bytes:
-            return _archive({key: pack_maps(self._maps(run, view)) for key, view in views.items()})
+            return _archive({baseline_key(stage, n): pack_maps(self._maps(run, view)) for n, view in enumerate(views)})
 
         settings = self._model.digest, self._model.preprocessing.model_dump(), self._threshold
         frames = [(case.place_in_run, _digest(case.frame)) for case in run]
-        described = {key: view.model_dump() for key, view in views.items()}
-        with np.load(io.BytesIO(cached("predictions", (settings, frames, described), compute))) as archive:
+        with np.load(io.BytesIO(cached("predictions", (settings, frames, stage, len(views)), compute))) as archive:
             return dict(archive)
 
     @cached_property
@@ -104,15 +88,15 @@ class _Baseline:
 
     def _maps(self, run: Sequence[Case], view: View) -> list[np.ndarray]:
         # The curve is drawn from the plain view. The others need only what lies near or above the threshold.
-        near_threshold = self._threshold - agreement_tolerance(self._threshold)
-        floor = min(FAINTEST, near_threshold) if view == PLAIN else near_threshold
-        playback, maps = Playback(self._predictor), []
-        for case in run:
-            probability = playback.probability(replace(case, frame=view(case.frame)))
+        floor = near_threshold(self._threshold)
+        if view == PLAIN:
+            floor = min(floor, FAINTEST)
+        maps = []
+        for case, probability in zip(run, view_probabilities(self._predictor, run, view), strict=True):
             if not np.isfinite(probability).all():
                 name = self._model.name
                 raise EdgeError(f"{name} gives NaN or infinity on {case.name}, in FP32. Train or export it again.")
-            maps.append(TASKS[self._model.task].compact(view.restore(probability), floor))
+            maps.append(TASKS[self._model.task].compact(probability, floor))
         return maps
 
 
@@ -122,13 +106,12 @@ def _thinned(samples: Sequence[Sample], role: Role) -> list[Sample]:
     return short_runs(samples, max(LEAST_VIDEO_FRAMES, min(affordable, MOST_VIDEO_FRAMES[role])))
 
 
-def _views(samples: Sequence[Sample], role: Role, models: Sequence[Model]) -> tuple[View, ...]:
-    """Few frames get many views. One large camouflaged object averages out its own rounding noise."""
-    if models[0].task == "camouflage":
-        return FIRST_VIEWS
-    work_of_one_view = sum(_multiply_adds(model, samples) for model in models)
-    affordable = int(MOST_MULTIPLY_ADDS / max(work_of_one_view, 1))
-    return first_views(min(views_wanted(len(samples), role), affordable))
+def _most_views(samples: Sequence[Sample], role: Role, model: Model) -> int:
+    """Few frames may get many views. One large camouflaged object averages out its own rounding noise."""
+    affordable = int(MOST_MULTIPLY_ADDS / max(_multiply_adds(model, samples), 1))
+    if model.task == "camouflage" or affordable <= len(FIRST_VIEWS):
+        return len(FIRST_VIEWS)
+    return min(most_views(len(samples), role), affordable)
 
 
 def _multiply_adds(model: Model, samples: Sequence[Sample]) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from edge.bundle.engines import Engines
 from edge.bundle.folder import Bundle
@@ -19,11 +19,10 @@ from edge.gate.evaluation import Subject
 from edge.metrics.task import TaskName
 from edge.pipeline.loading import load_model, runtime_or_simulation, shared_size
 from edge.progress import say
-from edge.settings import Settings, changed
+from edge.settings import ONE_OR_SEVERAL, Settings, changed
 
 Paths = str | Path | Sequence[str | Path]
 Split = Literal["test", "tune", "train", "all"]
-ONE_OR_SEVERAL = BeforeValidator(lambda value: [value] if isinstance(value, str | Path | int | float) else value)
 
 
 class ScoringOptions(Settings):
