@@ -177,6 +177,20 @@ def test_beside_a_point_a_polygon_counts_as_its_box(tmp_path):
     assert boxes(tmp_path) == [[(1, 1, 2, 3)], [(5, 6, 0, 0), (7.5, 8, 0, 0)], []]
 
 
+def test_only_a_cvat_track_of_several_frames_has_an_id(tmp_path):
+    video(tmp_path)
+    first, second = (cvat_box(f'frame="{frame}"', 1, 1, 2, 2) for frame in (0, 1))
+    tracks = f'<track id="0" label="a">{first}{second}</track><track id="1" label="a">{first}</track>'
+    write(tmp_path / "clip.xml", f"<annotations>{tracks}</annotations>")
+    assert [[box.track for box in sample.truth().boxes] for sample in samples(tmp_path)] == [[0, None], [0], []]
+
+
+def test_yolos_five_digits_give_whole_pixels_on_a_large_frame(tmp_path):
+    np.save(tmp_path / "a.npy", np.zeros((32, 2999), np.uint8))
+    write(tmp_path / "a.txt", "".join(f"0 {(x + 1.5) / 2999:.5f} 0.5 {3 / 2999:.5f} 0.25\n" for x in range(50)))
+    assert boxes(tmp_path) == [[(x, 12, 3, 8) for x in range(50)]]
+
+
 def test_points_and_ids_in_a_table(tmp_path):
     table(tmp_path, "ID,Frame,X,Y\na,0,5,6\nb,0,9.5,6\na,2,6,6\n,1,,\n")
     assert [s.truth().boxes for s in samples(tmp_path)] == [

@@ -9,6 +9,8 @@ import numpy as np
 
 from edge.errors import EdgeError
 
+SHARE_PRECISION = 1e-5
+
 Paint = Callable[[np.ndarray], None]  # It sets an object's pixels to 1 in a uint8 picture of the frame's size.
 
 
@@ -83,10 +85,15 @@ class Annotation(NamedTuple):
 
 
 def _scaled(box: Box, width: int, height: int) -> Box:
-    """Shares are stored with few digits, so rounding gives back the pixels that were labelled."""
-    pixels = box.left * width, box.top * height, box.width * width, box.height * height
-    left, top, box_width, box_height = (round(value, 2) for value in pixels)
+    left, box_width = _in_pixels(box.left, width), _in_pixels(box.width, width)
+    top, box_height = _in_pixels(box.top, height), _in_pixels(box.height, height)
     return Box(left, top, box_width, box_height, box.track)
+
+
+def _in_pixels(share: float, side: int) -> float:
+    """Shares are stored with few digits, so rounding gives back the whole pixel or the hundredth that was labelled."""
+    pixels = share * side
+    return round(pixels, 0 if abs(pixels - round(pixels)) < SHARE_PRECISION * side else 2)
 
 
 def _is_outside(start: float, length: float, frame_length: int) -> bool:

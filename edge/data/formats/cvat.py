@@ -43,11 +43,12 @@ def cvat_clip(root: Element) -> ClipLabels:
     """The labels by frame number. CVAT writes a track's shape in every frame, so nothing is interpolated here."""
     marks = []
     for track in root.findall("track"):
-        track_id = whole_number(track.get("id"), place_of(track))
-        for shape in track:
-            if shape.tag != "attribute":
-                frame = whole_number(shape.get("frame"), place_of(shape))
-                marks += [(frame, mark) for mark in _marks(shape, track.get("label"), track_id)]
+        shapes = [each for each in track if each.tag != "attribute" and not flag(each.get("outside"), place_of(each))]
+        # CVAT exports a lone shape as a track of one frame. Its id does not name an object.
+        track_id = whole_number(track.get("id"), place_of(track)) if len(shapes) > 1 else None
+        for shape in shapes:
+            frame = whole_number(shape.get("frame"), place_of(shape))
+            marks += [(frame, mark) for mark in _marks(shape, track.get("label"), track_id)]
     for image, (_, place, annotation) in zip(root.findall("image"), cvat_pictures(root), strict=True):
         marks += [(whole_number(image.get("id"), place), mark) for mark in annotation.marks]
     width, height = text_of(root, "meta//original_size/width"), text_of(root, "meta//original_size/height")
@@ -66,7 +67,7 @@ def _labelled_frames(root: Element) -> range | None:
 
 def _marks(shape: Element, class_name: str | None, track: int | None) -> list[Mark]:
     place = place_of(shape)
-    if shape.tag == "tag" or flag(shape.get("outside"), place):
+    if shape.tag == "tag":
         return []
     switched_on = {each.get("name", "").lower() for each in shape if (each.text or "").strip().lower() in YES}
     is_ignored = bool(switched_on & IGNORING_ATTRIBUTES)
