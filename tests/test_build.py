@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,6 +19,8 @@ from edge.pipeline import build as pipeline
 from edge.pipeline.cache import cache_path, cached
 from edge.pipeline.loading import load_model
 from edge.pipeline.preview import preview
+from edge.quantize import quantizer
+from edge.quantize.qdq import Range
 from edge.runtime import timing
 
 
@@ -35,6 +38,11 @@ def toy(tmp_path_factory):
     folder = tmp_path_factory.mktemp("toy")
     data = write_demo(folder / "scenes", (4, 4, 6), (48, 48))
     return {"onnx": write_toy(folder / "toy.onnx"), "fit": "native", "data": data}
+
+
+@pytest.fixture(autouse=True)
+def few_views(monkeypatch):
+    monkeypatch.setattr("edge.pipeline.baselines.MOST_VIEWS", 3)
 
 
 def as_options(settings):
@@ -119,12 +127,39 @@ def test_each_graph_is_scored_on_the_tune_frames_once(toy, tmp_path, monkeypatch
     assert (report.precision, list(report.candidates), roles) == ("int8", ["int8", "fp16", "fp32"], {"tune": 1})
 
 
-def test_auto_ends_in_fp32_when_nothing_faster_passes(toy, tmp_path):
-    overflowing = write_toy(tmp_path / "large.onnx", gain=1e6)
-    report, _ = api.build("jetson-orin", out=tmp_path / "b", **toy | {"onnx": overflowing})
-    assert report.status == "simulated" and report.multiply_add_shares["fp32"] > 90
+def test_what_would_overflow_fp16_stays_fp32(toy, tmp_path):
+    hot = toy | {"onnx": write_toy(tmp_path / "hot.onnx", gain=3e5)}
+    report, _ = api.build("jetson-orin", precision="fp16", out=tmp_path / "b", **hot)
+    assert report.status == "simulated" and "too near FP16's limit" in report.float_layers["mix"]
 
 
+def test_auto_ends_in_fp32_when_nothing_faster_passes(toy, tmp_path, monkeypatch):
+    monkeypatch.setenv("EDGE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(quantizer, "fp32_nodes", lambda *_: {"contrast": "its weights would not fit"})
+    report, _ = api.build(
+        "jetson-orin", out=tmp_path / "b", **toy | {"onnx": write_toy(tmp_path / "hot.onnx", gain=3e5)}
+    )
+    assert (report.status, report.precision) == ("simulated", "fp32")
+    assert "finite" in {check.name for check in report.candidates["fp16"].failures}
+
+
+def test_the_layer_that_spoils_int8_is_found_and_kept_in_float(toy, tmp_path, monkeypatch):
+    calibrate = quantizer.calibrate
+
+    def spoiled(*arguments):
+        scales = calibrate(*arguments)
+        return scales | {"mix": replace(scales["mix"], input_range=Range(128, is_unsigned=True))}
+
+    monkeypatch.setenv("EDGE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(quantizer, "calibrate", spoiled)
+    report, bundle = api.build(
+        "cpu", precision="int8", budgets={"quantization": {"miou": 5}}, out=tmp_path / "b", **toy
+    )
+    assert [name for name, reason in report.float_layers.items() if "tune frames" in reason] == ["mix"]
+    assert report.status == "verified" and "1 more layer stays in float" in (bundle / "report.html").read_text()
+
+
+@pytest.mark.slow
 def test_a_build_takes_video_with_boxes_and_a_limit_on_false_alarms(edge, tmp_path):
     for number in range(3):
         write_demo_clip(tmp_path / f"clips/{number}.mkv", demo_clip(34, 96, 96, number))

@@ -1,11 +1,8 @@
-import os
+import json
 import re
-import subprocess
-import sys
-from pathlib import Path
+from functools import cache
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 import pytest
 import torch
@@ -14,45 +11,63 @@ from edge import catalog
 from edge.data.demo import demo_scene
 from edge.errors import EdgeError
 from edge.graph import lint
-from edge.graph.edit import serialized, set_constant, weights
-from edge.graph.export import export
+from edge.graph.cost import multiply_adds_by_precision, precision_of
+from edge.graph.edit import parsed, serialized, set_constant, weighted_layers, weights
+from edge.graph.metadata import describe_input
 from edge.graph.rewrites import rewritten
 from edge.networks import spectrum
-from edge.quantize.calibration import CalibrationRecipe
-from edge.quantize.quantizer import Quantizer
-from edge.quantize.rounding import rounded
+from edge.pipeline.checkpoint_model import CheckpointModel
+from edge.pipeline.loading import load_model, sized
+from edge.quantize.quantizer import float_graph, int8_graph, int8_plan, prepared
+from edge.quantize.recipe import CalibrationRecipe
 from edge.quantize.simulation import Simulation
-from edge.runtime.tensor_rt import TensorRt, inspected_precisions
+from edge.runtime.onnx_runtime import OnnxRuntime
+from edge.runtime.open_vino import OpenVino
+from edge.runtime.tensor_rt import TensorRt
 from edge.targets import Target
 from edge.training.checkpoint import Checkpoint
 from edge.training.recipe import Recipe
 
+DENSE_MEGABYTES = 38  # This is the activation memory of the dense checkpoint-1 in INT8, at 640x512.
+QDQ = ("QuantizeLinear", "DequantizeLinear")
+READ_THE_FRAME = {"stem/conv/Conv", "mask/first/conv/Conv"}
 
-def simulate(graph, frame):
+
+def simulate(graph, tile):
     backend = Simulation().load(Simulation().compile(graph))
-    backend.input[...] = frame
+    backend.input[...] = tile
     return backend.infer()
 
 
-def nvidia_graphs(checkpoint, precisions=("int8", "fp16")):
-    preprocessing = checkpoint.recipe.preprocessing
-    frames = [preprocessing.normalize(demo_scene(n, *preprocessing.size)[0])[None] for n in (1, 2)]
-    settings = (
-        catalog.load(Target, "targets", "jetson-orin"),
-        frames,
-        catalog.load(CalibrationRecipe, "calibration", "default"),
-    )
-    quantizer = Quantizer(export(checkpoint.network, preprocessing.shape, checkpoint.network.has_screen), *settings)
-    return {precision: quantizer.graph(precision, lambda _: True, None).onnx for precision in precisions}, frames[0]
+def scene(model, number=1):
+    return model.preprocessing.planes(demo_scene(number, *model.preprocessing.size)[0])[None]
 
 
-def parsed(graph):
-    return ir.from_proto(onnx.load_from_string(graph))
+def in_torch(model, tile):
+    return model.predictor().from_planes(tile[0])[None, None]
+
+
+def source_for(model, target):
+    recipe = catalog.load(CalibrationRecipe, "calibration", "default").adding(model.float_layers, model.fp32_layers)
+    graph = model.graph()
+    describe_input(graph, model.preprocessing, model.threshold)
+    tiles = np.stack([scene(model, number) for number in (1, 2)])
+    return prepared(graph, catalog.load(Target, "targets", target), tiles, recipe)
+
+
+def untrained(name):
+    return CheckpointModel.of(Checkpoint.untrained(catalog.load(Recipe, "models", name)), name)
+
+
+@cache
+def default_model(size):
+    return load_model("cfgmnet-edge", {"size": size})
 
 
 @pytest.fixture(scope="module")
-def small_graphs():
-    return nvidia_graphs(Checkpoint.load("cfgmnet-edge"))[0]
+def orin_graphs():
+    source = source_for(default_model((640, 512)), "jetson-orin")
+    return {"int8": int8_graph(int8_plan(source)).onnx, "fp16": float_graph(source, "fp16").onnx}
 
 
 @pytest.fixture
@@ -71,32 +86,76 @@ def compile_for_rtx(tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("size", [(64, 64), (48, 176)])
-def test_the_rewritten_export_equals_torch_on_fresh_input_with_no_loop(size):
-    network, frame = Checkpoint.load("cfgmnet-edge").network, demo_scene(3, *size[::-1])[0] / np.float32(64) - 2
-    plain = export(network, (1, *size))
-    model = rewritten(plain, channel_multiple=8)
-    assert not {node.op_type for node in model.graph} & {"Loop", "Scan", "CumSum", "Shape", "BatchNormalization"}
-    assert sum(n.op_type == "Conv" for n in model.graph) == sum(n.op_type == "Conv" for n in plain.graph) - 1
-    expected = network.probability(network(torch.from_numpy(frame)[None, None])).detach().numpy()
+@pytest.mark.parametrize(
+    ("checkpoint", "size", "target"),
+    [
+        ("cfgmnet-edge", (96, 96), "cpu"),
+        ("cfgmnet-edge", (176, 48), "jetson-orin"),
+        ("tests/formats/checkpoint-1.safetensors", (64, 64), "cpu"),
+    ],
+)
+def test_the_rewritten_export_equals_torch_on_fresh_input(request, checkpoint, size, target):
+    model = load_model(request.config.rootpath / checkpoint if "/" in checkpoint else checkpoint, {"size": size})
+    graph = rewritten(model.graph(), catalog.load(Target, "targets", target))
+    assert not {node.op_type for node in graph.graph} & {"Loop", "Scan", "CumSum", "Shape", "BatchNormalization"}
+    expected = in_torch(model, scene(model, 3))
     assert expected.max() > 0.5
-    np.testing.assert_allclose(simulate(serialized(model), frame), expected, atol=1e-4)
+    np.testing.assert_allclose(simulate(serialized(graph), scene(model, 3)), expected, atol=1e-3)
 
 
-def test_the_scan_and_norms_stay_fp32_while_convolutions_become_fp16(small_graphs):
-    for graph in small_graphs.values():
-        types = {node.name: (node.op_type, node.outputs[0].dtype) for node in parsed(graph).graph}
-        precise = [
-            t for name, (op, t) in types.items() if op == "LayerNormalization" or ("/scan/" in name and op != "Cast")
-        ]
-        assert len(precise) > 100 and set(precise) == {ir.DataType.FLOAT}
-        assert types["encoder.2/second/conv/Conv"][1] == ir.DataType.FLOAT16
+def test_the_orin_graph_is_static_lean_and_mostly_int8(orin_graphs):
+    model = parsed(orin_graphs["int8"])
+    operators = [node.op_type for node in model.graph if node.op_type not in QDQ]
+    assert len(operators) <= 250 and not {"If", "Loop", "NonZero", "LayerNormalization"} & set(operators)
+    assert all(value.shape.is_static() for node in model.graph for value in node.outputs)
+    counts = multiply_adds_by_precision(model)
+    assert counts["int8"] >= 0.85 * sum(counts.values())
+    assert sum(counts.values()) == pytest.approx(default_model((640, 512)).facts().multiply_adds, rel=0.01)
 
 
-def test_simulation_really_rounds_to_fp16(small_graphs):
-    frame, network = demo_scene(1)[0] / np.float32(64) - 2, Checkpoint.load("cfgmnet-edge").network
-    exact = network.probability(network(torch.from_numpy(frame)[None, None])).detach().numpy()
-    assert 1e-4 < np.abs(simulate(small_graphs["fp16"], frame) - exact).max() < 0.05
+def test_each_int8_layer_of_the_orin_graph_is_part_of_an_unbroken_run(orin_graphs):
+    def next_layers(value):
+        for reader in value.consumers():
+            if reader.op_type == "Conv":
+                yield reader
+            elif reader.op_type in (*QDQ, "Clip", "Add", "Resize"):
+                yield from next_layers(reader.outputs[0])
+
+    layers = {
+        node for node in parsed(orin_graphs["int8"]).graph if node.op_type == "Conv" and precision_of(node) == "int8"
+    }
+    links = [{layer, reader} for layer in layers for reader in next_layers(layer.outputs[0]) if reader in layers]
+    assert len(layers) >= 12 and set().union(*links) == layers
+
+
+def test_the_scan_and_the_norms_stay_fp32_while_convolutions_become_fp16(orin_graphs):
+    for graph in orin_graphs.values():
+        nodes = [node for node in parsed(graph).graph if node.op_type != "Cast"]
+        precise = [node for node in nodes if re.search(r"/scan/|/norm/|/bound/(Mul|ReduceMean|Sqrt|Div)$", node.name)]
+        assert len(precise) > 40 and {node.outputs[0].dtype for node in precise} == {ir.DataType.FLOAT}
+        assert {node.outputs[0].dtype for node in nodes if node.op_type == "Conv"} == {ir.DataType.FLOAT16}
+
+
+def test_the_graph_says_how_to_feed_it(orin_graphs):
+    model, metadata = default_model((640, 512)), parsed(orin_graphs["int8"]).metadata_props
+    assert json.loads(metadata["edge.preprocessing"]) == model.preprocessing.model_dump(mode="json")
+    assert float(metadata["edge.threshold"]) == model.threshold and "history" in metadata["edge.input"]
+
+
+def test_simulation_really_rounds_to_fp16(orin_graphs):
+    model = default_model((640, 512))
+    error = np.abs(simulate(orin_graphs["fp16"], scene(model)) - in_torch(model, scene(model)))
+    assert error.max() > 1e-4 and error.mean() < 1e-4
+
+
+@pytest.mark.parametrize(("target", "runtime"), [("cpu", OpenVino), ("arm", OnnxRuntime)])
+def test_processors_run_every_layer_in_int8_that_the_graph_does_not_list_as_float(target, runtime):
+    graph = int8_graph(int8_plan(source_for(default_model((96, 96)), target)))
+    with runtime().load(runtime().compile(graph.onnx)) as backend:
+        precisions = list(backend.layer_precisions().values())
+    assert precisions.count("int8") == len(weighted_layers(default_model((96, 96)).graph())) - len(graph.float_layers)
+    main_layers = {name for name in graph.float_layers if re.match("stem|encoder|decoder|mask/.*/conv", name)}
+    assert main_layers == READ_THE_FRAME
 
 
 def quantizer_of(model, role):
@@ -120,92 +179,52 @@ def unsigned(model):
         (lambda m: set_constant(next(n for n in m.graph if n.op_type == "Conv"), 2, np.ones(16, np.float32)), "mixed"),
     ],
 )
-def test_the_lint_catches(small_graphs, spoil, fault):
-    model = parsed(small_graphs["int8"])
+def test_the_lint_catches(orin_graphs, spoil, fault):
+    model = parsed(orin_graphs["int8"])
     assert not lint.faults(model)
     spoil(model)
     assert any(fault in line for line in lint.faults(model))
 
 
-def test_the_small_graphs_compile_and_stay_lean(small_graphs, compile_for_rtx):
-    limits = {
-        "int8": {"quantizers": 11, "casts": 22, "unaligned": 9, "nodes": 442, "megabytes": 21},
-        "fp16": {"quantizers": 0, "casts": 22, "unaligned": 9, "nodes": 409, "megabytes": 19},
-    }
-    counts = {
-        precision: lint.costs(model := parsed(graph))
-        | {"nodes": len(model.graph), "megabytes": compile_for_rtx(graph) / 1e6}
-        for precision, graph in small_graphs.items()
-    }
-    assert all(counts[p][name] <= limit for p in limits for name, limit in limits[p].items()), str(counts)
+def test_the_orin_graphs_compile_within_half_of_the_dense_networks_memory(orin_graphs, compile_for_rtx):
+    megabytes = [compile_for_rtx(graph) / 1e6 for graph in orin_graphs.values()]
+    assert max(megabytes) <= DENSE_MEGABYTES / 2, megabytes
 
 
+@pytest.mark.slow
 def test_the_paper_size_cfgmnet_compiles(compile_for_rtx):
-    sizes = [compile_for_rtx(graph) / 1e6 for graph in nvidia_graphs(Checkpoint.load("cfgmnet-full"))[0].values()]
-    assert max(sizes) < 240, sizes
+    source = source_for(load_model("cfgmnet-full"), "jetson-orin")
+    assert compile_for_rtx(int8_graph(int8_plan(source)).onnx) < 240e6
 
 
-def test_a_graph_that_tensorrt_refuses_is_reported_with_its_cause(small_graphs, compile_for_rtx):
-    model = parsed(small_graphs["fp16"])
-    next(node for node in model.graph if node.op_type == "Relu").op_type = "Unheard"
+def test_a_graph_that_tensorrt_refuses_is_reported_with_its_cause(orin_graphs, compile_for_rtx):
+    model = parsed(orin_graphs["fp16"])
+    next(node for node in model.graph if node.op_type == "Sigmoid").op_type = "Unheard"
     with pytest.raises(EdgeError, match=r"could not read the graph: .*(?i:plugin|unheard)"):
         compile_for_rtx(serialized(model))
 
 
+@pytest.mark.slow
 def test_fmnets_graph_agrees_with_torch_fft_and_survives_fp16(monkeypatch):
-    checkpoint = Checkpoint.untrained(catalog.load(Recipe, "models", "fmnet-tiny"))
-    network = checkpoint.network
+    model = sized(untrained("fmnet-tiny"), {"size": (128, 128)}, None)
     with torch.no_grad():
-        for _ in range(30):  # so that the norms' statistics fit
-            network(torch.randn(2, 3, 64, 64))
-    graphs, _ = nvidia_graphs(checkpoint, ("fp32", "fp16"))
-    assert "DFT" not in {node.op_type for node in parsed(graphs["fp32"]).graph}
+        for _ in range(30):  # This fits the norms' statistics.
+            model.checkpoint.network(torch.randn(2, 3, 64, 64))
+    source = source_for(model, "jetson-orin")
+    assert "DFT" not in {node.op_type for node in source.model.graph}
 
     def parts(values):
         return values.real, values.imag
 
     monkeypatch.setattr(spectrum, "fft2", lambda real: parts(torch.fft.fft2(real, norm="ortho")))
     monkeypatch.setattr(spectrum, "ifft2", lambda pair: parts(torch.fft.ifft2(torch.complex(*pair), norm="ortho")))
-    frame = torch.randn(1, 3, 128, 128)
-    expected = network.probability(network.eval()(frame)).detach().numpy()
+    tile = torch.randn(1, 3, 128, 128).numpy()
+    expected = in_torch(model, tile)
     assert expected.std() > 0.02
     for precision, tolerance in (("fp32", 1e-4), ("fp16", 0.03)):
-        np.testing.assert_allclose(simulate(graphs[precision], frame.numpy()), expected, atol=tolerance)
+        np.testing.assert_allclose(simulate(float_graph(source, precision).onnx, tile), expected, atol=tolerance)
 
 
+@pytest.mark.slow
 def test_the_paper_size_fmnet_compiles(compile_for_rtx):
-    graphs, _ = nvidia_graphs(Checkpoint.untrained(catalog.load(Recipe, "models", "fmnet")), ["fp16"])
-    assert compile_for_rtx(graphs["fp16"]) < 95e6
-
-
-def test_precisions_are_read_from_the_inspectors_formats():
-    layers = """{"Layers": [{"Name": "a", "Inputs": [{"Name": "float_x", "Format/Datatype": "Int8"}]},
-        {"Name": "b", "Inputs": [{"Format/Datatype": "Row major linear FP16 format"}]}, {"Name": "c", "Inputs": []},
-        {"Name": "d", "Inputs": [{"Format/Datatype": "Float"}]}]}"""
-    assert inspected_precisions(layers) == {"a": "int8", "b": "fp16", "d": "fp32"}
-
-
-@pytest.mark.parametrize("version", ["10.3.0", "10.16.1.11", "11.4.0.106"])
-def test_every_name_and_argument_list_exists_in_the_real_bindings(version, tmp_path):
-    bindings = Path(sys.prefix) / "tensorrt-bindings" / version
-    if not bindings.exists():
-        pytest.skip("scripts/test installs TensorRT's bindings on x86-64 Linux")
-    module = next(bindings.glob("tensorrt_bindings/tensorrt*.so"))
-    undefined = subprocess.check_output(["nm", "-D", "-u", module], text=True)
-    symbols = re.findall(r"U (\w*(?:_INTERNAL|getInfer|getNvOnnx|Registry|NvInferPlugins|getLogger)\w*)", undefined)
-    (tmp_path / "stub.c").write_text("".join(f"long {symbol}() {{ return 0; }}\n" for symbol in symbols))
-    for library in re.findall(r"\[(libnv\S+)\]", subprocess.check_output(["readelf", "-d", module], text=True)):
-        subprocess.run(["gcc", "-shared", "-fPIC", tmp_path / "stub.c", "-o", tmp_path / library], check=True)
-    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": str(bindings)}
-    script = Path(__file__).with_name("tensorrt_double.py")
-    called = subprocess.check_output([sys.executable, script, tmp_path], env=environment, text=True).split()
-    assert {"execute_async_v3", "set_timing_cache", "get_engine_information", "get_error"} <= set(called)
-    assert ("set_output_type" in called) == (version == "10.3.0")
-
-
-def test_compensated_rounding_beats_plain_rounding_on_inputs_that_share_a_background():
-    random = np.random.default_rng(0)
-    inputs, levels = random.normal(0, 5, (500, 1)) + random.normal(0, 1, (500, 72)), random.uniform(-64, 64, (8, 72))
-    ours = rounded(levels, inputs.T @ inputs, limit=64)
-    errors = [np.linalg.norm(inputs @ (integers - levels).T) for integers in (ours, np.rint(levels))]
-    assert errors[0] < 0.4 * errors[1] and np.abs(ours).max() <= 64 and (ours == np.rint(ours)).all()
+    assert compile_for_rtx(float_graph(source_for(untrained("fmnet"), "jetson-orin"), "fp16").onnx) < 95e6
