@@ -1,3 +1,5 @@
+import gc
+import io
 import json
 import os
 import resource
@@ -307,36 +309,31 @@ def test_a_signal_leaves_whole_lines_and_a_playable_overlay(toy_bundle, tmp_path
     assert len(lines) == len(list(read_video(tmp_path / "overlay.mp4"))) < 3000
 
 
-class MemoryWatcher:
-    """Stands in for stdout, and notes the process's resident memory and Python's own allocations at each line."""
+class MemoryWatcher(io.TextIOBase):
+    """Stands in for stdout. At the given lines, it notes the resident bytes and the number of Python's objects."""
 
-    def __init__(self, count):
-        self.used, self.lines, self.last_line = np.full((count, 2), -1), 0, ""
+    def __init__(self, *lines):
+        self.watched, self.used, self.count, self.last_line = lines, [], 0, ""
 
     def write(self, line):
-        pages = int(Path("/proc/self/statm").read_text().split()[1])
-        self.used[self.lines] = pages * os.sysconf("SC_PAGE_SIZE"), sys.getallocatedblocks()
-        self.lines, self.last_line = self.lines + 1, line
-
-    def flush(self):
-        pass
-
-    def isatty(self):
-        return True
+        self.count, self.last_line = self.count + 1, line
+        if self.count in self.watched:
+            gc.collect()
+            pages = int(Path("/proc/self/statm").read_text().split()[1])
+            self.used.append((pages * os.sysconf("SC_PAGE_SIZE"), sys.getallocatedblocks()))
 
 
 @pytest.mark.slow
 def test_memory_stays_flat_while_the_real_engine_tracks_and_draws(built_bundle, tmp_path, monkeypatch):
-    count = 3000
-    np.array([flight(22, y) for y in (12, 50, 30)] * 46).reshape(-1, 64, 64)[:count].tofile(tmp_path / "long.raw")
+    np.array([flight(22, y) for y in (12, 50, 30)] * 22).tofile(tmp_path / "long.raw")
     sources = Sources([str(tmp_path / "long.raw")], Reading(RawFormat.parse("64x64:u8")))
-    detector, watcher = Detector(built_bundle), MemoryWatcher(count)
+    detector, watcher = Detector(built_bundle), MemoryWatcher(330, 1386)
     monkeypatch.setattr(sys, "stdout", watcher)
     run(detector, sources, Ignored(), Outputs(overlay=tmp_path / "seen.mp4"))
-    assert watcher.lines == count and json.loads(watcher.last_line)["tracks"]
+    assert json.loads(watcher.last_line)["tracks"]
     # Keeping one frame, or one Python object, for each line would exceed these bounds.
-    resident, objects = watcher.used[2500:].min(axis=0) - watcher.used[500:1000].min(axis=0)
-    assert resident < 2000 * 64 * 64 / 2 and objects < 2000 / 2
+    resident, objects = np.subtract(watcher.used[1], watcher.used[0]) / (1386 - 330)
+    assert resident < 64 * 64 / 2 and objects < 0.25
 
 
 @pytest.mark.slow
