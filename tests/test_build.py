@@ -14,7 +14,7 @@ from edge import Detector, EdgeError, api
 from edge.data.datasets import load_datasets
 from edge.data.demo import demo_clip, demo_scene, write_demo, write_demo_clip
 from edge.files import file_digest
-from edge.gate import judge
+from edge.gate.judge import Judge
 from edge.pipeline import build as pipeline
 from edge.pipeline.cache import cache_path, cached
 from edge.pipeline.loading import load_model
@@ -119,12 +119,16 @@ def test_any_change_to_the_source_changes_every_cache_key(tmp_path, monkeypatch)
     assert cache_path("test", 1) != before
 
 
-def test_each_graph_is_scored_on_the_tune_frames_once(toy, tmp_path, monkeypatch):
+def test_each_graph_is_scored_on_each_frame_once(toy, tmp_path, monkeypatch):
     monkeypatch.setenv("EDGE_CACHE", str(tmp_path / "cache"))
-    run_trial, roles = judge.run_trial, Counter()
-    monkeypatch.setattr(judge, "run_trial", lambda *parts: roles.update(parts[3:4]) or run_trial(*parts))
+    trial, roles = Judge.trial, Counter()
+    monkeypatch.setattr(Judge, "trial", lambda *parts: roles.update(parts[2:3]) or trial(*parts))
     report, _ = api.build("jetson-orin", out=tmp_path / "b", budgets={"quantization": {"miou": 9}}, **toy)
-    assert (report.precision, list(report.candidates), roles) == ("int8", ["int8", "fp16", "fp32"], {"tune": 1})
+    assert (report.precision, list(report.candidates), roles) == (
+        "int8",
+        ["int8", "fp16", "fp32"],
+        {"tune": 1, "test": 1},
+    )
 
 
 def test_what_would_overflow_fp16_stays_fp32(toy, tmp_path):

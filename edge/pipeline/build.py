@@ -6,16 +6,17 @@ from edge import catalog
 from edge.bundle import folder, replacement
 from edge.bundle.engines import Engines
 from edge.bundle.manifest import Manifest
+from edge.bundle.validation import SPARE_FP32_GRAPH, Validation
 from edge.errors import EdgeError
 from edge.files import file_digest
-from edge.gate.judge import TuneJudge
+from edge.gate.judge import Judge
 from edge.gate.verify import verify
 from edge.metrics.tasks import TASKS
 from edge.pipeline import stages
 from edge.pipeline.baselines import write_validation
 from edge.pipeline.cache import tool_versions
 from edge.pipeline.frames import Frames
-from edge.pipeline.graphs import Calibration, Tuning, make_graphs
+from edge.pipeline.graphs import Calibration, Graphs, Tuning, make_graphs
 from edge.pipeline.loading import runtime_or_simulation
 from edge.pipeline.operating_point import choose_operating_point
 from edge.pipeline.request import BuildRequest, BuildResult
@@ -45,7 +46,7 @@ def build(request: BuildRequest) -> BuildResult:
     return BuildResult(report, destination)
 
 
-def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: Runtime) -> TuneJudge:
+def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: Runtime) -> Judge:
     """Runs the stages in order. The judge that it returns remembers how the graphs scored on the tune frames."""
     precisions, budgets = _precisions(request, target), request.budgets
     recipe = catalog.load(CalibrationRecipe, "calibration", request.calibration)
@@ -63,14 +64,13 @@ def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: R
     validation = write_validation(draft, scored, models.by_stage, model.threshold)
 
     calibration = Calibration.choose(frames.calibration_pool(), model.preprocessing, recipe.frames)
-    judge = TuneJudge(TASKS[model.task], validation, runtime, model.preprocessing, model.threshold, budgets)
+    judge = Judge(TASKS[model.task], validation, runtime, model.preprocessing, model.threshold, budgets)
     judged_by = runtime.name, runtime.device, budgets.quantization.model_dump()
     tuning = Tuning(scored["tune"], judge, judged_by)
     graphs = make_graphs(model, target, precisions, recipe, calibration, tuning)
-    for precision, graph in graphs.items():
-        (draft / folder.graph_file(precision)).write_bytes(graph.onnx)
+    files = [*_write_graphs(draft, graphs, validation), *validation.files]
 
-    files = [*map(folder.graph_file, graphs), *validation.files]
+    offered = graphs.offered
     manifest = Manifest(
         target_name=Path(request.target).stem,
         target=target,
@@ -80,14 +80,14 @@ def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: R
         threshold=model.threshold,
         operating_point=operating_point,
         budgets=budgets,
-        graphs={precision: graph.float_layers for precision, graph in graphs.items()},
-        multiply_adds={precision: graph.multiply_adds for precision, graph in graphs.items()},
-        search_note=graphs["int8"].note if "int8" in graphs else None,
-        models={stage: each.facts() for stage, each in models.by_stage.items()},
+        graphs={precision: graph.float_layers for precision, graph in offered.items()},
+        multiply_adds={precision: graph.multiply_adds for precision, graph in offered.items()},
+        search_note=offered["int8"].note if "int8" in offered else None,
+        models={stage: each.facts() for stage, each in models.by_stage.items()},  # type: ignore[misc]
         data=data_facts,
         calibration=calibration.listed(),
         validation=tuple(validation.frames),
-        views=validation.views,
+        views=dict(validation.views),
         files={name: file_digest(draft / name) for name in files},
         versions=tool_versions(),
     )
@@ -95,6 +95,16 @@ def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: R
     if not frames.is_demo:
         say(f"The bundle holds {len(validation.frames)} of your frames, so that a device can gate it.")
     return judge
+
+
+def _write_graphs(draft: Path, graphs: Graphs, validation: Validation) -> list[str]:
+    """Returns the names of the files that it wrote."""
+    files = {folder.graph_file(precision): graph for precision, graph in graphs.offered.items()}
+    if "fp32" not in graphs.offered and validation.has_extra_views:
+        files[SPARE_FP32_GRAPH] = graphs.fp32
+    for name, graph in files.items():
+        (draft / name).write_bytes(graph.onnx)
+    return list(files)
 
 
 def _precisions(request: BuildRequest, target: Target) -> tuple[Precision, ...]:

@@ -5,7 +5,7 @@ import json
 import zipfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,18 +14,18 @@ from edge.bundle.views import CALIBRATION_VIEWS
 from edge.data.preprocess import Preprocessing
 from edge.data.samples import Sample, identify
 from edge.errors import EdgeError
-from edge.gate.judge import TuneJudge, passes_quantization
+from edge.gate.judge import Judge, passes_quantization
 from edge.graph.metadata import describe_input
 from edge.pipeline.cache import cached, cached_json
 from edge.pipeline.models import Model
 from edge.progress import say
-from edge.quantize.calibration import Choice, Run, choose_tiles, cut_tiles, shortlist
+from edge.quantize.calibration import Choice, Run, Views, choose_tiles, cut_tiles, shortlist
 from edge.quantize.quantizer import Graph, float_graph, int8_plan, prepared
 from edge.quantize.recipe import CalibrationRecipe
 from edge.quantize.search import Verdict, search
 from edge.targets import Precision, Target
 
-VIEWS = {view.name: view for view in CALIBRATION_VIEWS}
+VIEWS: Views = {view.name: view for view in CALIBRATION_VIEWS}
 RANKING_TILES = {"small-target": 12, "camouflage": 2}  # One large object tells as much as several points.
 
 
@@ -61,13 +61,18 @@ class Tuning:
     """This is how the search for fallback layers judges a graph."""
 
     samples: Sequence[Sample]
-    judge: TuneJudge
+    judge: Judge
     identity: Any  # This is whatever else decides the answer, such as the runtime and the budgets.
 
     def verdict(self, graph: bytes) -> Verdict:
         if self.judge.passes(graph):
             return "passes"
         return "barely passes" if passes_quantization(self.judge.checks(graph)) else "fails"
+
+
+class Graphs(NamedTuple):
+    offered: dict[Precision, Graph]  # The fastest comes first.
+    fp32: Graph  # The gate needs this one even where it is not on offer.
 
 
 def make_graphs(
@@ -77,8 +82,8 @@ def make_graphs(
     recipe: CalibrationRecipe,
     calibration: Calibration,
     tuning: Tuning,
-) -> dict[Precision, Graph]:
-    """Returns the model's graphs in the order of `precisions`, from the cache if nothing has changed."""
+) -> Graphs:
+    """Returns the model's graphs, from the cache if nothing has changed."""
     settings = [part.model_dump() for part in (model.preprocessing, target, recipe)]
     frames = calibration.identity(), identify(tuning.samples)
     dependencies = model.digest, model.threshold, precisions, settings, frames, tuning.identity
@@ -86,13 +91,14 @@ def make_graphs(
     def compute() -> bytes:
         return _packed(_quantized(model, target, precisions, recipe, calibration, tuning))
 
-    graphs = _unpacked(cached("graphs", dependencies, compute, on_reuse="Reusing the graphs of an earlier build."))
-    if "int8" in graphs and "int8" not in graphs["int8"].multiply_adds:  # It would be INT8 in name only.
-        if len(graphs) == 1:
+    made = _unpacked(cached("graphs", dependencies, compute, on_reuse="Reusing the graphs of an earlier build."))
+    offered = {precision: made[precision] for precision in precisions}
+    if "int8" in offered and "int8" not in offered["int8"].multiply_adds:  # It would be INT8 in name only.
+        if len(offered) == 1:
             raise EdgeError(f"No layer of {model.name} suits INT8 on this target. Leave --precision out.")
         say("No layer suits INT8 on this target.")
-        del graphs["int8"]
-    return graphs
+        del offered["int8"]
+    return Graphs(offered, made["fp32"])
 
 
 def _quantized(
@@ -109,13 +115,14 @@ def _quantized(
     exported = model.graph()
     describe_input(exported, model.preprocessing, model.threshold)
     source = prepared(exported, target, calibration.tiles(), recipe.adding(model.float_layers, model.fp32_layers))
-    graphs = {}
-    for precision in precisions:
-        say(f"Making the {precision.upper()} graph.")
-        if precision == "int8":
-            graphs[precision] = search(int8_plan(source), tuning.verdict, tune_tiles)
-        else:
-            graphs[precision] = float_graph(source, precision)
+    graphs: dict[Precision, Graph] = {"fp32": float_graph(source, "fp32")}
+    if "fp16" in precisions:
+        say("Making the FP16 graph.")
+        graphs["fp16"] = float_graph(source, "fp16")
+    if "int8" in precisions:
+        say("Making the INT8 graph.")
+        tuning.judge.use_fp32(graphs["fp32"].onnx)
+        graphs["int8"] = search(int8_plan(source), tuning.verdict, tune_tiles)
     return graphs
 
 

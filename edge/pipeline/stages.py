@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from edge.data.samples import identify
 from edge.errors import EdgeError
@@ -28,7 +27,7 @@ class Models:
     parent: Model | None = None
 
     @property
-    def by_stage(self) -> dict[Literal["reference", "pruned"], Model]:
+    def by_stage(self) -> dict[str, Model]:
         return {"reference": self.parent, "pruned": self.built} if self.parent else {"reference": self.built}
 
     @property

@@ -29,7 +29,8 @@ def search(plan: Int8Plan, judge: Callable[[bytes], Verdict], tune_tiles: Callab
     verdict = judge(whole.onnx) if "int8" in whole.multiply_adds else "passes"
     if verdict == "passes":
         return whole
-    best, best_verdict, trial_seconds = whole, verdict, monotonic() - started
+    best, trial_seconds = whole, monotonic() - started
+    best_verdict: Verdict = verdict
 
     minutes = plan.source.recipe.search_minutes
     deadline = monotonic() + 60 * minutes
