@@ -62,9 +62,6 @@ class Judge:
         return self.trial(predictor, "tune").checks
 
 
-TuneJudge = Judge  # TRANSITION
-
-
 def passes_quantization(checks: Sequence[Check]) -> bool:
     return all(check.passed for check in checks if check.against != "total")
 

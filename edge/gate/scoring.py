@@ -83,10 +83,6 @@ def score_samples(
     return task.summary([scored.score for scored in score_cases(predictor, task, cases, teacher)])
 
 
-def evaluate(predictor: Predictor, task: Task, samples: Sequence[Sample], snr: float | None = None) -> Summary:
-    return score_samples(predictor, task, samples, snr=snr)  # TRANSITION
-
-
 def noisy_cases(cases: Iterable[Case], snr: float) -> Iterator[Case]:
     for number, case in enumerate(cases):
         yield replace(case, frame=with_noise(case.frame, snr, seed=number))

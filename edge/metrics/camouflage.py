@@ -40,8 +40,6 @@ class Camouflage(Task):
     tallies = ("frames",)
 
     def score(self, probability: np.ndarray, truth: Truth, threshold: float, fps: float | None = None) -> FrameScore:
-        if isinstance(truth, np.ndarray):  # TRANSITION
-            truth = Truth(truth)
         if truth.mask is None:
             raise EdgeError("A camouflage model is scored by its outlines. Give it masks or polygons, not boxes.")
         mask, prediction = truth.mask, probability.astype(np.float64).clip(0, 1)

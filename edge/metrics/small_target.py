@@ -64,8 +64,6 @@ class SmallTarget(Task):
     tallies = "targets", "found", "false_alarms"
 
     def score(self, probability: np.ndarray, truth: Truth, threshold: float, fps: float | None = None) -> FrameScore:
-        if isinstance(truth, np.ndarray):  # TRANSITION
-            truth = Truth(truth)
         mask = probability > threshold
         detections = find_detections(mask, probability)
         targets, finders, alarms = match_truth(detections, truth)
