@@ -1,10 +1,8 @@
 """Times edge beside its peers, interleaved in one run: .venv/bin/python scripts/benchmark.py DATA_FOLDER
 
-DATA_FOLDER holds SIRST, to build on, and NUDT-SIRST, whose frames are timed.
-Prints the figures of docs/speed.md. Run it on a quiet machine; `taskset -c 0,1` gives the two threads used there.
+DATA_FOLDER holds Halmstad. It rewrites the first tables of docs/speed.md. Run it on a quiet machine.
 """
 
-import itertools
 import json
 import statistics
 import subprocess
@@ -19,32 +17,31 @@ from typing import Any
 
 import cv2
 import numpy as np
-from peers import stock_int8
+from pages import rewrite, table
+from peers import first_tile, stock_int8
 from plain_export import plain_export
-from results import engine, table
 
-from edge import Detector
-from edge.bundle.folder import Bundle
-from edge.data.datasets import load_dataset
-from edge.data.demo import demo_scene, write_demo
-from edge.pipeline.build import build
-from edge.pipeline.request import BuildRequest
-from edge.runtime.backend import WHOLE_FRAME_MARK, Backend
+import edge
+from edge.data.datasets import load_datasets
+from edge.data.demo import demo_clip, write_demo, write_demo_clip
+from edge.data.samples import runs
+from edge.runtime.backend import Backend
 from edge.runtime.open_vino import OpenVinoBackend
 from edge.runtime.processor import processor_name, usable_cores
 from edge.training.checkpoint import Checkpoint
 
-ROUNDS, SECONDS_A_TURN, VIDEO_FRAMES = 13, 0.15, 120
-LARGER_SIZES = {(640, 512): (8, 24, 48), (1280, 1024): (2, 8, 1)}  # train, tune and test frames
+ROUNDS, SECONDS_A_TURN, CLIP_FRAMES = 11, 0.15, 60
+OTHER_SIZES = {(256, 256): (8, 16, 16), (640, 512): (8, 8, 8), (1280, 1024): (2, 4, 4)}  # train, tune and test frames
 EDGE = Path(sys.executable).with_name("edge")
-Timer = Callable[[], float]  # gives seconds
+FORWARD, STREAM = "Forward pass", "`stream()`"
+Timer = Callable[[], float]  # It gives seconds.
 
 
-def timer(call: Callable[[Any], object], inputs: Sequence[Any] = (None,)) -> Timer:
+def timer(call: Callable[[Any], object], inputs: Sequence[Any]) -> Timer:
     """The median over whole passes through `inputs`."""
 
     def median() -> float:
-        time.sleep(0.05)  # the last runtime's threads spin for a while
+        time.sleep(0.05)  # The last runtime's threads spin for a while.
         call(inputs[0])
         durations: list[float] = []
         while sum(durations) < SECONDS_A_TURN:
@@ -58,27 +55,29 @@ def forward_timer(backend: Backend, inputs: Sequence[np.ndarray]) -> Timer:
     return timer(lambda one: (np.copyto(backend.input, one), backend.infer()), inputs)
 
 
-def peer_timers(sirst: Path, frame: np.ndarray) -> dict[str, Timer]:
+def peer_timers(inputs: list[np.ndarray]) -> dict[str, Timer]:
     import onnxruntime
     import openvino
 
-    def through_stock(graph: bytes) -> Timer:
-        core, quantized = openvino.Core(), stock_int8(graph, load_dataset(sirst).train[:8], small.recipe.preprocessing)
-        return forward_timer(OpenVinoBackend(core.compile_model(core.read_model(quantized), "CPU")), [frame])
+    def in_openvino(graph: bytes, examples: list[np.ndarray]) -> Timer:
+        core = openvino.Core()
+        return forward_timer(OpenVinoBackend(core.compile_model(core.read_model(graph), "CPU")), examples)
 
-    small, full = Checkpoint.load("cfgmnet-edge"), plain_export(Checkpoint.load("cfgmnet-full").network)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = usable_cores()
-    session = onnxruntime.InferenceSession(full, options, providers=["CPUExecutionProvider"])
+    def in_onnxruntime(graph: bytes, examples: list[np.ndarray]) -> Timer:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = usable_cores()
+        session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        return timer(lambda one: session.run(None, {"frame": one}), examples)
+
+    stills = [np.ascontiguousarray(inputs[0][:, :1])]
+    small = plain_export(Checkpoint.load("cfgmnet-edge").network, inputs[0].shape)
+    full = plain_export(Checkpoint.load("cfgmnet-full").network, stills[0].shape)
     return {
-        "full FP32, ONNX Runtime": timer(lambda _: session.run(None, {"frame": frame})),
-        "full INT8, stock NNCF and OpenVINO": through_stock(full),
-        "pruned INT8, stock NNCF and OpenVINO": through_stock(plain_export(small.network)),
+        "Same weights, stock NNCF and OpenVINO INT8": in_openvino(stock_int8(small, inputs), inputs),
+        "Same weights, ONNX Runtime FP32": in_onnxruntime(small, inputs),
+        "Paper-size network, stock NNCF and OpenVINO INT8": in_openvino(stock_int8(full, stills), stills),
+        "Paper-size network, ONNX Runtime FP32": in_onnxruntime(full, stills),
     }
-
-
-def built(data: Path, out: Path) -> Path:
-    return build(BuildRequest(target="cpu", out=out, data=[data], precision="int8"))[1]
 
 
 def video_timer(bundle: Path, video: Path) -> Timer:
@@ -92,26 +91,21 @@ def video_timer(bundle: Path, video: Path) -> Timer:
     return per_frame
 
 
-def write_video(path: Path, frames: list[np.ndarray]) -> Path:
-    video = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), 25, frames[0].shape[::-1], isColor=False)
-    for frame in itertools.islice(itertools.cycle(frames), VIDEO_FRAMES):
-        video.write(frame)
-    video.release()
-    return path
-
-
-def scene_with(targets: int) -> np.ndarray:
-    scene = demo_scene(2, 640, 512)[0]
-    for x, y in np.random.default_rng(0).integers((640, 512), size=(targets, 2)).tolist():
-        cv2.circle(scene, (x, y), 1, 255, cv2.FILLED)
-    return scene
+def crowded(frames: list[np.ndarray], count: int) -> list[np.ndarray]:
+    """The frames with that many more spots, which all move."""
+    places = np.random.default_rng(0).integers(frames[0].shape[::-1], size=(count, 2))
+    busy = [frame.copy() for frame in frames]
+    for number, frame in enumerate(busy):
+        for x, y in ((places + number) % frame.shape[::-1]).tolist():
+            cv2.circle(frame, (x, y), 1, 255, cv2.FILLED)
+    return busy
 
 
 def first_line_seconds(*arguments: object) -> float:
     durations = []
-    for _ in range(7):
+    for _ in range(5):
         started = time.perf_counter()
-        with subprocess.Popen([EDGE, *arguments], stdout=subprocess.PIPE) as process:
+        with subprocess.Popen([EDGE, *arguments], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
             process.stdout.readline()
             durations.append(time.perf_counter() - started)
             process.stdout.read()
@@ -121,57 +115,57 @@ def first_line_seconds(*arguments: object) -> float:
 def resident_megabytes(bundle: Path, video: Path) -> float:
     """The peak that Linux reports, just before the run ends."""
     with subprocess.Popen([EDGE, "run", bundle, video], stdout=subprocess.PIPE) as process:
-        next(line for line in process.stdout if json.loads(line)["frame"] == VIDEO_FRAMES - 10)
+        next(line for line in process.stdout if json.loads(line)["frame"] == CLIP_FRAMES - 10)
         status = Path(f"/proc/{process.pid}/status").read_text()
         process.stdout.read()
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
+def spread(values: list[float]) -> str:
+    return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
+
+
 def main(root: Path, scratch: Path) -> None:
-    detector = Detector(built(root / "SIRST", scratch / "256"))
-    scenes = {name: [demo_scene(3 * n + kind)[0] for n in range(12)] for name, kind in (("sky", 0), ("clutter", 2))}
-    scenes["NUDT-SIRST"] = [sample.read()[0] for sample in load_dataset(root / "NUDT-SIRST").test[::16]]
-    inputs = {name: [detector.preprocessing.normalize(f)[None] for f in frames] for name, frames in scenes.items()}
-    inputs["crowded"] = [inputs["clutter"][0].copy()]
-    inputs["crowded"][0].flat[0] = WHOLE_FRAME_MARK
-    peers = peer_timers(root / "SIRST", inputs["clutter"][0])
-    timers, ratios = dict(peers), []
-    for name in reversed(inputs):  # so that those compared with the last peer follow it closely
-        timers[forward := f"Forward pass, {name}"] = forward_timer(detector.backend, inputs[name])
-        for peer in peers if name in ("NUDT-SIRST", "crowded") else list(peers)[-1:]:
-            ratios.append((f"{peer}, over ours on {name}", peer, forward, 1.0))
-        if name in scenes:
-            timers[whole := f"`Detector`, {name}"] = timer(detector, scenes[name])
-            ratios.append((f"`Detector` on {name}, over the forward pass", whole, forward, 1.0))
-    ratios.sort(reverse=True)
-    timers["`edge run`, video"] = video_timer(scratch / "256", write_video(scratch / "256.mp4", scenes["clutter"]))
-    ratios.append(("`edge run` on video, over `Detector`", "`edge run`, video", "`Detector`, clutter", 1.0))
-    for size, counts in LARGER_SIZES.items():
-        name = "{}x{}".format(*size)
-        larger = engine(Bundle(built(write_demo(scratch / f"data {name}", counts, size), scratch / name)), "int8")
-        timers[f"`Detector`, {name}"] = timer(larger, [demo_scene(n, *size)[0] for n in (2, 5)])
-        label = f"Time per pixel at {name}, over 256x256"
-        ratios.append((label, f"`Detector`, {name}", "`Detector`, clutter", 256 * 256 / (size[0] * size[1])))
+    bundle = edge.build("cpu", data=root / "Halmstad", out=scratch / "320x256", precision="int8").bundle
+    detector, clips = edge.Detector(bundle), runs(load_datasets([root / "Halmstad"]).test)[::10]
+    frames = [sample.frame() for clip in clips for sample in clip[:CLIP_FRAMES]]
+    history = detector.preprocessing.new_history()
+    inputs = [first_tile(detector.preprocessing.planes(frame, history), detector.preprocessing) for frame in frames]
+    peers = peer_timers(inputs[30::40])
+    timers = {
+        **dict(reversed(peers.items())),
+        FORWARD: forward_timer(detector.backend, inputs[30::40]),
+        "`Detector`, each frame as a still": timer(detector, frames),
+        STREAM: timer(detector.stream(), frames),
+        "`stream()` with 30 more targets": timer(detector.stream(), crowded(frames[:CLIP_FRAMES], 30)),
+        "`edge run` on a video": video_timer(bundle, clips[0][0].image),
+    }
+    for (width, height), counts in OTHER_SIZES.items():
+        name = f"{width}x{height}"
+        data = write_demo(scratch / f"data {name}", counts, (width, height))
+        other = edge.Detector(edge.build("cpu", data=data, out=scratch / name).bundle)
+        clip = [frame for frame, _ in demo_clip(CLIP_FRAMES, width, height)]
+        timers[f"`Detector` at {name}, {other.precision.upper()}"] = timer(other, clip[:8])
+        timers[f"`stream()` at {name}"] = timer(other.stream(), clip)
 
     rounds = [{name: measure() for name, measure in timers.items()} for _ in range(ROUNDS)]
-
-    def spread(values: list[float]) -> list[str]:
-        return [f"{statistics.median(values):.3g}", f"{min(values):.3g} to {max(values):.3g}"]
-
     print(f"{processor_name()}, {usable_cores()} threads\n")
-    print(
-        table(["", "Median, ms", "Range"], [[name, *spread([1000 * r[name] for r in rounds])] for name in timers]), "\n"
-    )
-    rows = [[label, *spread([scale * r[over] / r[under] for r in rounds])] for label, over, under, scale in ratios]
-    print(table(["Ratio", "Median", "Range"], rows), "\n")
-    video = write_video(scratch / "640.mp4", [scene_with(count) for count in (1, 12, 18, 200)])  # every branch
+    rows = [[name, spread([1000 * each[name] for each in rounds])] for name in timers if name not in peers]
+    rewrite("speed.md", "ours", table(["", "Median (range), ms"], rows))
+    rows = [
+        [name, spread([1000 * each[name] for each in rounds]), spread([each[name] / each[FORWARD] for each in rounds])]
+        for name in peers
+    ]
+    rewrite("speed.md", "peers", table(["Forward pass of", "Median (range), ms", "Over ours"], rows))
+
+    video = write_demo_clip(scratch / "640.mkv", demo_clip(CLIP_FRAMES, 640, 512))
     picture = scratch / "data 640x512/images/scene2.png"
     rows = [
         ["`edge --help`", f"{first_line_seconds('--help'):.2f} s"],
         ["First detection at 640x512", f"{first_line_seconds('run', scratch / '640x512', picture):.2f} s"],
         ["Resident memory of `edge run` at 640x512", f"{resident_megabytes(scratch / '640x512', video):.0f} MB"],
     ]
-    print(table(["", ""], rows))
+    rewrite("speed.md", "start", table(["", ""], rows))
 
 
 if __name__ == "__main__":

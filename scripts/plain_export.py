@@ -13,6 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from edge.networks.cfgmnet import CFGMNet
 from edge.networks.cfgmnet_blocks import DecoderLevel
 from edge.networks.scan import SelectiveScan
 
@@ -69,14 +70,16 @@ class Plain(nn.Module):
                 module.forward = types.MethodType(literal_decoder, module)
 
     def forward(self, frame: Tensor) -> Tensor:
-        mask, presence = self.network(frame)
-        return mask.sigmoid() * presence.sigmoid()
+        logits = self.network(frame)
+        if isinstance(self.network, CFGMNet):
+            return logits[0].sigmoid() * logits[1].sigmoid()
+        return self.network.probability(logits)
 
 
-def plain_export(network: nn.Module, height: int = 256, width: int = 256) -> bytes:
+def plain_export(network: nn.Module, shape: tuple[int, ...] = (1, 1, 256, 256)) -> bytes:
     file = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
-        frame = torch.zeros(1, 1, height, width)
+        frame = torch.zeros(shape)
         torch.onnx.export(Plain(network).eval(), (frame,), file, input_names=["frame"], opset_version=19, dynamo=False)
     return file.getvalue()

@@ -1,142 +1,180 @@
-"""Regenerates the tables in docs/results.md: .venv/bin/python scripts/results.py DATA_FOLDER
+"""Regenerates the tables in docs/results.md: .venv/bin/python scripts/results.py DATA_FOLDER [PART ...]
 
-DATA_FOLDER holds SIRST, NUDT-SIRST, IRSTD-1K, thermal_video and thermal16. The first run takes half an hour on two
-cores, much of it in the full network, whose predictions are then cached.
+DATA_FOLDER holds SIRST, NUDT-SIRST, IRSTD-1K, Halmstad and Backgrounds. The parts are video, stills, parts and gate.
+Most of the time goes to `gate`, which runs the full network on 900 frames.
 """
 
-import re
+import copy
 import sys
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnx
-import onnx_ir as ir
-from peers import stock_int8
+import torch
+from pages import rewrite, table
+from peers import first_tile, stock_int8
 
+import edge
 from edge.bundle.engines import Engines
 from edge.bundle.folder import Bundle
-from edge.bundle.validation import Validation
-from edge.data.datasets import load_dataset, load_datasets
-from edge.data.unlabelled import load_unlabelled
-from edge.gate.report import Report
-from edge.gate.scoring import evaluate, with_noise
-from edge.graph.edit import serialized, set_constant
+from edge.data.cases import Case, read_cases
+from edge.data.datasets import load_datasets
+from edge.data.images import to_grey
+from edge.data.labels import Truth
+from edge.gate.scoring import score_cases, score_samples
+from edge.graph.edit import serialized
 from edge.graph.export import export
+from edge.metrics.components import find_detections
+from edge.metrics.task import Summary
 from edge.metrics.tasks import TASKS
-from edge.pipeline.build import build, runtime_or_simulation
-from edge.pipeline.request import BuildRequest
-from edge.quantize.simulation import Simulation
+from edge.networks.base import Network
+from edge.pipeline.loading import runtime_or_simulation
 from edge.runtime.open_vino import OpenVino
 from edge.runtime.predictor import Predictor
-from edge.targets import Precision
 from edge.training.checkpoint import Checkpoint
-from edge.training.torch_backend import torch_predictor
 
-PAGE, TASK = Path(__file__).parents[1] / "docs/results.md", TASKS["small-target"]
-HEADINGS = ["", "mIoU", "nIoU", "F1", "Pd", "Targets", "Fa"]
-PAPER = {  # its Table 2
+PAGE, TASK = "results.md", TASKS["small-target"]
+STILL_SETS = ("SIRST", "NUDT-SIRST")
+STILL_HEADINGS = ["", "mIoU", "nIoU", "F1", "Pd", "Targets", "Fa"]
+PAPER = {  # These are from its Table 2.
     "SIRST": ["85.27", "86.09", "93.77", "99.08", "108/109", "5.98"],
     "NUDT-SIRST": ["89.18", "90.02", "94.29", "95.87", "", "9.32"],
 }
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [headings, ["---", *["---:"] * (len(headings) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def cells(scores: dict[str, float]) -> list[str]:
+def still_cells(scores: Summary) -> list[str]:
     accuracy = [f"{scores[name]:.2f}" for name in ("miou", "niou", "f1", "pd")]
     return [*accuracy, f"{scores['found']}/{scores['targets']}", f"{scores['fa']:.2f}"]
 
 
-def engine(bundle: Bundle, precision: Precision) -> Predictor:
-    return Engines(bundle, runtime_or_simulation(bundle.manifest.target)).predictor(precision)
+def video_cells(scores: Summary) -> list[str]:
+    return [f"{scores['pd']:.1f}", f"{scores['false_alarms_per_frame']:.3f}"]
 
 
-def stored_scores(bundle: Bundle, data_set: str, stage: str) -> dict[str, float]:
-    frames = [frame for frame in bundle.manifest.validation if frame.name.startswith(f"{data_set}/")]
-    cases = Validation(bundle.folder, frames).cases("test", "Scoring")
-    return TASK.summary([TASK.score(case.baselines[stage], case.truth, bundle.manifest.threshold) for case in cases])
+def int8_engine(out: Path, target: str, **options: object) -> Predictor:
+    report, folder = edge.build(target, out=out, precision="int8", **options)
+    print(out.name, report.verdict)
+    bundle = Bundle(folder)
+    return Engines(bundle, runtime_or_simulation(bundle.manifest.target)).predictor("int8")
 
 
-def gate_table(reports: dict[str, Report]) -> str:
-    rows = []
-    for checks in zip(*(report.checks for report in reports.values()), strict=True):
-        if checks[0].scope != "absolute":
-            values = [f"{next(iter(reports.values())).shown(c.value)} of {c.limit:.3g}" for c in checks]
-            rows.append([f"{checks[0].label} ({checks[0].scope})", *values])
-    rows.append(["Verdict", *(f"{r.status}, {r.precision.upper()}, evidence {r.evidence}" for r in reports.values())])
-    return table(["Change, of its budget", *(f"`{target}`" for target in reports)], rows)
+def fp32_engine(network: Network, size: tuple[int, int], change: Callable[[bytes], bytes] = bytes) -> Predictor:
+    recipe, runtime = Checkpoint.load("cfgmnet-edge").recipe, OpenVino()
+    preprocessing = recipe.preprocessing.adapted({"size": size}, network.size_multiple)
+    graph = change(serialized(export(network, preprocessing.shape)))
+    return Predictor(runtime.load(runtime.compile(graph)), preprocessing, recipe.threshold)
 
 
-def screening_table(bundle: Bundle, root: Path) -> str:
-    """The engine beside itself with its screen's level lowered so far that every frame runs whole."""
-    model, runtime = ir.from_proto(onnx.load_from_string(bundle.graph("int8"))), OpenVino()
-    set_constant(next(node for node in model.graph if node.op_type == "Greater"), 1, np.array(-np.inf, np.float32))
-    fast = engine(bundle, "int8")
-    whole = Predictor(runtime.load(runtime.compile(serialized(model))), fast.preprocessing, fast.threshold)
-    splits = load_datasets([root / name for name in (*PAPER, "IRSTD-1K")])
-    untrained = [sample.read()[0] for sample in splits.tune + splits.test]
-    groups = {
-        "Tune and test frames of the three sets": untrained,
-        "The same at 15 dB": (with_noise(frame, 15, seed) for seed, frame in enumerate(untrained)),
-        "The same, black-hot read as white-hot": (255 - frame for frame in untrained),
-        "Two clips and a 16-bit camera": (
-            sample.read()[0] for sample in load_unlabelled([root / "thermal_video", root / "thermal16"])
-        ),
-    }
-    rows = []
-    for name, frames in groups.items():
-        counts = [(1, len((one := whole(frame)).detections), (one.mask != fast(frame).mask).sum()) for frame in frames]
-        rows.append([name, *map(str, np.sum(counts, 0))])
-    return table(["", "Frames", "Detections", "Pixels changed"], rows)
+def scored(predictor: Predictor, cases: Iterator[Case] | Sequence[Case]) -> Summary:
+    return TASK.summary([each.score for each in score_cases(predictor, TASK, cases)])
 
 
-def main(root: Path, scratch: Path) -> None:
-    data, reports, bundles = [root / name for name in PAPER], {}, {}
-    for target in ("cpu", "jetson-orin"):
-        request = BuildRequest(target=target, out=scratch / target, reference="cfgmnet-full", data=data)
-        reports[target], folder = build(request)
-        bundles[target] = Bundle(folder)
-    small, runtime = Checkpoint.load("cfgmnet-edge"), OpenVino()
-    settings = small.recipe.preprocessing, small.recipe.threshold
-    graph = serialized(export(small.network, settings[0].shape))
-    stock = stock_int8(graph, load_datasets(data).train[::3], settings[0])
+def video(root: Path, scratch: Path) -> None:
+    int8_engine(scratch / "video", "cpu", data=root / "Halmstad")
+    bundle, rows = next(scratch.glob("video*")), []
+    for label, split in (("Test clips", "test"), ("Tune clips", "tune")):
+        scores = edge.evaluate(bundle, root / "Halmstad", split=split).metrics
+        tracks = [f"{scores[name]:.2f}" for name in ("track_coverage", "false_tracks_per_minute", "tracks_per_target")]
+        rows.append([label, *video_cells(scores), *tracks])
+    headings = ["", "Pd", "False alarms a frame", "Boxes on a track, %", "False tracks a minute", "Tracks a target"]
+    rewrite(PAGE, "video", table(headings, rows))
+
+
+def stills(root: Path, scratch: Path) -> None:
+    data, network = [root / name for name in STILL_SETS], Checkpoint.load("cfgmnet-edge").network
+    exact, ours = fp32_engine(network, (256, 256)), int8_engine(scratch / "cpu", "cpu", data=data)
+    frames = [sample.frame() for sample in load_datasets(data).train[::3]]
+    inputs = [first_tile(exact.preprocessing.planes(frame), exact.preprocessing) for frame in frames]
     engines = {
-        "FP16 for Jetson, simulated": engine(bundles["jetson-orin"], "fp16"),
-        "INT8 for Jetson, simulated": engine(bundles["jetson-orin"], "int8"),
-        "**INT8, `cpu` engine**": (ours := engine(bundles["cpu"], "int8")),
-        "INT8, stock NNCF and OpenVINO": Predictor(runtime.load(runtime.compile(stock)), *settings),
-        "INT8, stock NNCF, simulated": Predictor(Simulation().load(stock), *settings),
+        "FP32": exact,
+        "**INT8, `cpu` engine**": ours,
+        "INT8 for Jetson, simulated": int8_engine(scratch / "orin", "jetson-orin", data=data),
+        "INT8, stock NNCF and OpenVINO": fp32_engine(network, (256, 256), lambda graph: stock_int8(graph, inputs)),
     }
-    tables = {"gate": gate_table(reports), "screening": screening_table(bundles["cpu"], root)}
     for name, published in PAPER.items():
-        test = load_dataset(root / name).test
-        rows = [["The paper", *published]]
-        for label, stage in (("`cfgmnet-full`, FP32", "reference"), ("`cfgmnet-edge`, FP32", "pruned")):
-            rows.append([label, *cells(stored_scores(bundles["cpu"], name, stage))])
-        rows += [[label, *cells(evaluate(predictor, TASK, test))] for label, predictor in engines.items()]
-        tables[name] = table(HEADINGS, rows)
+        test = load_datasets([root / name]).test
+        rows = [[label, *still_cells(score_samples(engine, TASK, test))] for label, engine in engines.items()]
+        rewrite(PAGE, name, table(STILL_HEADINGS, [["The paper", *published], *rows]))
 
-    held_out = load_dataset(root / "IRSTD-1K")
+    larger = int8_engine(scratch / "512", "cpu", data=root / "SIRST", size=(512, 512))
+    held_out = load_datasets([root / "IRSTD-1K"])
     parts = {"Tune frames": held_out.tune, "Frames only scored": held_out.test}
-    tables["IRSTD-1K"] = table(HEADINGS, [[name, *cells(evaluate(ours, TASK, part))] for name, part in parts.items()])
-    pair, test = (torch_predictor(small.network, *settings), ours), load_dataset(root / "SIRST").test
-    rows = []
-    for snr in (20, 15, 10, 5):
-        scores = [evaluate(predictor, TASK, test, snr) for predictor in pair]
-        rows.append([f"{snr} dB", *(f"{each[name]:.1f}" for name in ("f1", "pd", "fa") for each in scores)])
-    tables["noise"] = table(["SNR", *(f"{name}, {p}" for name in ("F1", "Pd", "Fa") for p in ("FP32", "INT8"))], rows)
+    rows = [[name, *still_cells(score_samples(larger, TASK, part))] for name, part in parts.items()]
+    rewrite(PAGE, "IRSTD-1K", table(STILL_HEADINGS, rows))
 
-    page = PAGE.read_text()
-    for name, text in tables.items():
-        page = re.sub(rf"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\g<1>{text}\n\g<2>", page, flags=re.DOTALL)
-    PAGE.write_text(page)
+    wide = int8_engine(scratch / "640", "cpu", data=root / "SIRST", size=(640, 512))
+    empty = [sample.frame() for sample in load_datasets([], empty=[root / "Backgrounds"]).test]
+    alarms, area = sum(len(wide(frame).detections) for frame in empty), sum(to_grey(frame).size for frame in empty)
+    rows = [[f"{len(empty)} test frames", str(alarms), f"{alarms * 640 * 512 / area:.2f}"]]
+    rewrite(PAGE, "Backgrounds", table(["", "False alarms", "For each 640x512 of area"], rows))
+    robustness(root, ours, larger)
+
+
+def robustness(root: Path, engine: Predictor, larger: Predictor) -> None:
+    test = load_datasets([root / "SIRST"]).test
+    cases = list(read_cases(test))
+    dark = [replace(case, frame=np.rint(case.frame / 4).astype(np.uint8)) for case in cases]
+    results = {"As they are": scored(engine, cases), "On a 512x512 engine": scored(larger, cases)}
+    results["At a quarter of the gain"] = scored(engine, dark)
+    for width, height in ((32, 32), (64, 48), (80, 60)):
+        results[f"{width}x{height} crops around each target"] = scored(engine, crops(cases, width, height))
+    for decibels in (20, 15, 10):
+        results[f"With noise at {decibels} dB"] = score_samples(engine, TASK, test, snr=decibels)
+    rewrite(PAGE, "robustness", table(STILL_HEADINGS, [[name, *still_cells(each)] for name, each in results.items()]))
+
+
+def crops(cases: Sequence[Case], width: int, height: int) -> Iterator[Case]:
+    for case in cases:
+        for target in find_detections(case.truth.mask):
+            top = int(np.clip(target.y - height // 2, 0, case.frame.shape[0] - height))
+            left = int(np.clip(target.x - width // 2, 0, case.frame.shape[1] - width))
+            region = np.s_[top : top + height, left : left + width]
+            yield replace(case, frame=case.frame[region], truth=Truth(case.truth.mask[region].copy()))
+
+
+@torch.no_grad()
+def parts(root: Path, _scratch: Path) -> None:
+    whole = Checkpoint.load("cfgmnet-edge").network
+    without_scan, without_block = copy.deepcopy(whole), copy.deepcopy(whole)
+    without_scan.mamba["5"].mixer.scan.forward = lambda signal, *_: 0 * signal
+    without_block.mamba.clear()
+    variants = {
+        "The whole network": (whole, True),
+        "History withheld": (whole, False),
+        "The scan's output set to zero": (without_scan, True),
+        "The Mamba block skipped": (without_block, True),
+    }
+    pictures = load_datasets([root / name for name in (*STILL_SETS, "IRSTD-1K")]).tune
+    clips, rows = load_datasets([root / "Halmstad"]).tune, []
+    for label, (network, has_history) in variants.items():
+        engine = fp32_engine(network, (320, 256))
+        cases = (case if has_history else replace(case, place_in_run=None) for case in read_cases(clips))
+        on_stills = score_samples(engine, TASK, pictures)
+        rows.append([label, f"{on_stills['miou']:.1f}", *video_cells(on_stills), *video_cells(scored(engine, cases))])
+    headings = ["", "Stills: mIoU", "Pd", "False alarms a frame", "Video: Pd", "False alarms a frame"]
+    rewrite(PAGE, "parts", table(headings, rows))
+
+
+def gate(root: Path, scratch: Path) -> None:
+    options = {"reference": "cfgmnet-full", "data": [root / name for name in STILL_SETS]}
+    reports = {
+        name: edge.build(name, out=scratch / f"gate-{name}", **options).report for name in ("cpu", "jetson-orin")
+    }
+    cells: dict[str, list[str]] = {}
+    for report in reports.values():
+        for check in report.checks:
+            if check.scope != "absolute":
+                value = f"{check.value:.2f} of {check.limit:.3g}"
+                cells.setdefault(f"{check.label} ({check.scope})", []).append(value)
+    cells["Verdict"] = [f"{each.status}, {each.precision.upper()}" for each in reports.values()]
+    headings = ["Change, of its budget", *(f"`{name}`" for name in reports)]
+    rewrite(PAGE, "gate", table(headings, [[label, *values] for label, values in cells.items()]))
 
 
 if __name__ == "__main__":
+    chosen = {part.__name__: part for part in (video, stills, parts, gate)}
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(sys.argv[1]), Path(folder))
+        for part in sys.argv[2:] or chosen:
+            chosen[part](Path(sys.argv[1]), Path(folder))

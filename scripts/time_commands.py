@@ -50,7 +50,7 @@ def write_copies(source: Path, out: Path, copies: int) -> None:
     for role, samples in (("train", splits.train), ("val", splits.tune), ("test", splits.test)):
         names = []
         for sample in samples:
-            frame, truth = sample.read()
+            frame, truth = sample.frame(), sample.truth().mask
             for copy in range(copies):
                 names.append(name := f"{sample.image.stem}-{copy}.png")
                 axes = [axis for axis in (0, 1) if copy >> axis & 1]

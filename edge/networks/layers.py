@@ -3,7 +3,7 @@
 import functools
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -37,10 +37,13 @@ class ConvNorm(nn.Sequential):
 class ContrastConv(nn.Conv2d):
     """A first layer whose filters, all but two, sum to zero over the frame's plane and so see only local contrast."""
 
+    def __init__(self, *sizes: Any, bias: bool) -> None:
+        super().__init__(*sizes, bias=bias)  # type: ignore[misc]
+        self.is_centred = nn.Buffer((torch.arange(self.out_channels) >= 2).float())  # Pruning slices this too.
+
     def forward(self, planes: Tensor) -> Tensor:
-        is_centred = torch.zeros_like(self.weight[:, :, :1, :1])
-        is_centred[2:, 0] = 1
-        weight = self.weight - is_centred * self.weight.mean((2, 3), keepdim=True)
+        means = self.is_centred[:, None, None, None] * self.weight[:, :1].mean((2, 3), keepdim=True)
+        weight = torch.cat([self.weight[:, :1] - means, self.weight[:, 1:]], 1)
         if torch.jit.is_tracing():  # As one constant, so that the exporter folds the batch norm into it.
             weight = torch.tensor(weight.tolist())
         with torch.autocast(planes.device.type, enabled=False):  # A 16-bit float would blur the faintest contrast.

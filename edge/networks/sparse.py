@@ -121,7 +121,11 @@ class SparseCFGMNet(Network):
         """The mask gives a target its shape, and presence caps it, so a detection's peak is a score that ranks it."""
         presence, outline, masks, chosen = Logits(*logits)
         shapes = Cells(outline).pasted(outline.float(), masks.float(), chosen)
-        return torch.minimum(shapes, F.interpolate(widened(presence.float()), scale_factor=STRIDE)).sigmoid()
+        caps = F.interpolate(widened(presence.float()), scale_factor=(1, STRIDE))
+        # Each row of caps serves a band of rows, which costs less than enlarging it in both directions.
+        width = int(shapes.shape[3])
+        capped = torch.minimum(shapes.reshape(-1, STRIDE, width), caps.reshape(-1, 1, width))
+        return capped.sigmoid().reshape(shapes.shape)
 
     def loss(self, logits: list[Tensor], truth: Tensor) -> Tensor:
         return self.spec.loss(*logits, truth)
