@@ -70,10 +70,6 @@ class Sample:
     def truth(self) -> Truth | None:
         return self._truth(*self.identity().size) if self.is_labelled else None
 
-    def read(self) -> tuple[np.ndarray, np.ndarray | None]:
-        _, frame, truth = next(read_samples([self]))
-        return frame, truth.mask if truth else None
-
     def identity(self) -> Identity:
         if self.clip:
             return Identity(f"{self.clip.digest}#{self.index}", self.clip.labels_digest, self.clip.size)
