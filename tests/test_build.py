@@ -168,11 +168,12 @@ def test_a_build_takes_video_with_boxes_and_a_limit_on_false_alarms(edge, tmp_pa
     for number in range(3):
         write_demo_clip(tmp_path / f"clips/{number}.mkv", demo_clip(34, 96, 96, number))
     (tmp_path / "sky").mkdir()
-    np.save(tmp_path / "sky/empty.npy", np.full((96, 96), 90, np.uint8))
+    np.save(tmp_path / "sky/empty.npy", np.full((200, 300), 90, np.uint8))
     options = ["--data", tmp_path / "clips", "--empty", tmp_path / "sky", "--max-false-alarms", "0.5/frame"]
     report = edge("build", "--target", "cpu", *options, "--out", tmp_path / "b", "--json").json
     assert report["status"] == "verified" and report["stages"]["engine"]["miou"] is None
-    assert Detector(tmp_path / "b").threshold == report["operating_point"]["threshold"]
+    detector = Detector(tmp_path / "b")
+    assert detector.threshold == report["operating_point"]["threshold"] and detector.preprocessing.size == (96, 96)
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from edge.pipeline.baselines import write_validation
 from edge.pipeline.cache import tool_versions
 from edge.pipeline.frames import Frames
 from edge.pipeline.graphs import Calibration, Graphs, Tuning, make_graphs
-from edge.pipeline.loading import runtime_or_simulation
+from edge.pipeline.loading import runtime_or_simulation, usual_size
 from edge.pipeline.operating_point import choose_operating_point
 from edge.pipeline.request import BuildRequest, BuildResult
 from edge.progress import say
@@ -52,7 +52,7 @@ def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: R
     recipe = catalog.load(CalibrationRecipe, "calibration", request.calibration)
     models = stages.load_models(request)
     frames = Frames.gather(request.data, request.unlabelled, request.classes, request.empty)
-    models = stages.sized_models(models, request, frames.shared_size())
+    models = stages.sized_models(models, request, usual_size(frames.everything()))
     if request.onnx or recipe.float_layers or recipe.fp32_layers:
         stages.check_graph(models.built, target, runtime, recipe)
     models = stages.pruned_models(models, request, target, frames)

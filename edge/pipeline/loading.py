@@ -1,5 +1,6 @@
 """Loads a model and sizes its input, in one way for every command."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from edge.targets import Target
 Size = tuple[int, int]  # width, height
 LARGEST_DEFAULT_AREA = 1920 * 1088  # Larger frames are tiled, unless --size says otherwise.
 TILE_FOR_LARGE_FRAMES = 640, 512
+USUAL_SHARE = 0.75
 
 
 def load_model(
@@ -61,6 +63,12 @@ def sized(model: Model, sensor: Mapping[str, Any], frame_size: Size | None) -> M
     if model.size_multiple is None and preprocessing.size != own.size:
         raise EdgeError("{} takes {}x{} only. Leave --size out.".format(model.name, *own.size))
     return replace(model, preprocessing=preprocessing)
+
+
+def usual_size(samples: Iterable[Sample]) -> Size | None:
+    """Returns the size that most frames have, so that a few from elsewhere do not make a sensor's engine tile."""
+    sizes = Counter(sample.identity().size for sample in samples)
+    return next((size for size, count in sizes.items() if count >= USUAL_SHARE * sizes.total()), None)
 
 
 def shared_size(samples: Iterable[Sample]) -> Size | None:
