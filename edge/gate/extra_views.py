@@ -54,8 +54,8 @@ class ExtraViews:
         for run in itertools.islice(self._validation.runs("test", "Checking the FP32 graph"), CHECKED_RUNS):
             baselines = run.baselines(0)
             stored = baselines[own_baseline(baselines)] > self._threshold
-            flagged += np.count_nonzero(stored)
-            flipped += np.count_nonzero(stored != (self.maps(run, PLAIN) > self._threshold))
+            flagged += int(np.count_nonzero(stored))
+            flipped += int(np.count_nonzero(stored != (self.maps(run, PLAIN) > self._threshold)))
         if flipped > max(1, MOST_FLIPPED_SHARE * flagged):
             say("The FP32 graph differs from the original model here, so no more views can be scored.")
             return False

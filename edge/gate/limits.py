@@ -33,7 +33,7 @@ def false_alarm_limit(evidence: Evidence, manifest: Manifest) -> list[Check]:
         rise = evidence.comparison(own_baseline(manifest.models)).difference(limit.metric)
         is_more_than_noise = rise.interval is None or rise.interval[0] > 0
         rate = point.test_false_alarms + (max(rise.value, 0) if is_more_than_noise else 0)
-    return [Check(name="max_false_alarms", label=f"False alarms a {limit.per}", value=rate, limit=limit.count)]
+    return [Check(name="max_false_alarms", label=f"False alarms a {limit.per}", value=rate, limit=limit.most)]
 
 
 def speed_limits(budgets: Budgets) -> list[Unchecked]:

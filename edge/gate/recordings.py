@@ -53,7 +53,7 @@ class RecordingRows:
         rows = [
             {"name": name, "frames": len(scores), **self._task.summary(scores)} for name, scores in self._scores.items()
         ]
-        return sorted(rows, key=self._task.rank)  # type: ignore[arg-type]
+        return sorted(rows, key=self._task.rank)
 
 
 def row_name(case: Case) -> str:

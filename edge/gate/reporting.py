@@ -91,8 +91,8 @@ def _objects_needed(checks: list[Check], basis: Basis, manifest: Manifest) -> in
     if basis.recordings < LEAST_RECORDINGS:
         wanted.append(basis.objects + LEAST_RECORDINGS - basis.recordings)
     limit, point = manifest.budgets.alarm_rate, manifest.operating_point
-    if limit and limit.count and point:
-        wanted.append(math.ceil(basis.objects * RULE_OF_THREE / (limit.count * point.test_exposure)))
+    if limit and limit.most and point:
+        wanted.append(math.ceil(basis.objects * RULE_OF_THREE / (limit.most * point.test_exposure)))
     return max(wanted)
 
 

@@ -11,7 +11,7 @@ from edge.settings import Settings
 class AlarmRate(NamedTuple):
     """A number of false alarms in each frame, or in each minute of video."""
 
-    count: float
+    most: float
     per: Literal["frame", "minute"]
 
     @classmethod

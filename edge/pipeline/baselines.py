@@ -34,7 +34,7 @@ MOST_VIDEO_PIXELS: dict[Role, float] = {"test": 63e6, "tune": 21e6, "unlabelled"
 MOST_VIDEO_FRAMES: dict[Role, int] = {"test": 768, "tune": 256, "unlabelled": 256}
 LEAST_VIDEO_FRAMES = 4 * RUN_LENGTH
 # These limit the views, and so the time that an engine very near its budget takes to judge.
-MOST_VIEWS = 128
+MOST_VIEWS, VIEWS_OF_A_LARGE_SET = 128, 6
 MOST_FRAME_VIEWS: dict[Role, int] = {"test": 2048, "tune": 768, "unlabelled": 0}
 MOST_MULTIPLY_ADDS = 8e12
 
@@ -64,7 +64,7 @@ def write_validation(
 
 
 def most_views(frames: int, role: Role) -> int:
-    return max(len(FIRST_VIEWS), min(MOST_FRAME_VIEWS[role] // frames, MOST_VIEWS))
+    return min(max(MOST_FRAME_VIEWS[role] // frames, VIEWS_OF_A_LARGE_SET), MOST_VIEWS)
 
 
 class _Baseline:

@@ -10,7 +10,6 @@ from edge.data.demo import write_demo
 from edge.data.samples import Sample, Splits, TrainedOn, identify
 from edge.data.unlabelled import load_unlabelled, scratch_folder, split_unlabelled
 from edge.errors import EdgeError
-from edge.pipeline.loading import shared_size
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,8 @@ class Frames:
         return both.train + both.tune + both.test
 
     def shared_size(self) -> tuple[int, int] | None:
-        return shared_size(self.everything())
+        sizes = {sample.identity().size for sample in self.everything()}
+        return sizes.pop() if len(sizes) == 1 else None
 
     def calibration_pool(self) -> list[Sample]:
         """It never holds a frame that is scored, even one that comes again under another name."""

@@ -68,8 +68,8 @@ def _chosen(
     model: Model, samples: Mapping[Role, Sequence[Sample]], limit: AlarmRate, budgets: Budgets
 ) -> OperatingPoint:
     tune = _TuneScores(model, samples["tune"], limit)
-    setting = _best(tune, model.threshold, MARGIN * limit.count, budgets.min_pd)
-    setting = setting or _best(tune, model.threshold, limit.count, budgets.min_pd)
+    setting = _best(tune, model.threshold, MARGIN * limit.most, budgets.min_pd)
+    setting = setting or _best(tune, model.threshold, limit.most, budgets.min_pd)
     if setting is None:
         raise GateFailed(_what_is_reachable(tune, model.threshold, limit, budgets.min_pd))
     predictor = model.predictor()
@@ -136,7 +136,7 @@ def _what_is_reachable(tune: _TuneScores, own_threshold: float, limit: AlarmRate
     best = best or tune.exact(own_threshold)
     found = "" if best.pd is None else f", finding {best.pd:.0f}% of the targets"
     return (
-        f"No threshold gives at most {limit.count:g} false alarms a {limit.per} on the tune frames and still finds "
+        f"No threshold gives at most {limit.most:g} false alarms a {limit.per} on the tune frames and still finds "
         f"{min_pd:g}% of the targets. What is reachable is {rounded(best.false_alarms)} a {limit.per}, "
         f"at a threshold of {best.threshold:g}{found}. "
         "Raise --max-false-alarms, or fine-tune on these scenes with `edge train --from`."

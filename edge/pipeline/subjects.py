@@ -17,7 +17,7 @@ from edge.data.samples import Sample, TrainedOn, identify
 from edge.errors import EdgeError
 from edge.gate.evaluation import Subject
 from edge.metrics.task import TaskName
-from edge.pipeline.loading import load_model, runtime_or_simulation, shared_size
+from edge.pipeline.loading import load_model, runtime_or_simulation, usual_size
 from edge.progress import say
 from edge.settings import ONE_OR_SEVERAL, Settings, changed
 
@@ -98,7 +98,7 @@ def _model(source: str | Path, frames: ScoredFrames, options: ScoringOptions) ->
     is_onnx = Path(source).suffix.lower() == ".onnx"
     onnx = options.given("mean", "std", "fit", "output", "output_name", "task") if is_onnx else {}
     identify(frames.every_role)
-    model = load_model(source, options.given("size", "window", "polarity"), shared_size(frames.every_role), onnx)
+    model = load_model(source, options.given("size", "window", "polarity"), usual_size(frames.every_role), onnx)
     return Subject(model.name, model.predictor(), model.task, _count_seen(list(model.trained_on), frames.samples))
 
 
