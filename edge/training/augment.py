@@ -11,6 +11,7 @@ from edge.networks.base import VOID
 from edge.training.recipe import Augmentation
 
 HOVERING_SHARE = 0.1  # Crops with a target are posed this much as often, since most things that never move are none.
+FAINTEST = 6  # A target with less contrast than this many grey levels counts neither way.
 DARK_GAIN = 0.2, 0.5
 NOISY_CAMERA_SHARE, NOISY_CAMERA_FACTOR = 0.3, 2.0  # History must help where noise hides a target in a still.
 SPOT_REACH = 10  # A planted target lies within this many pixels of its centre.
@@ -48,6 +49,7 @@ class Augmenter:
         deviation = self._random.uniform(0, settings.noise) if self._chance(settings.noise_share) else 0.0
         if has_history and self._chance(NOISY_CAMERA_SHARE):
             deviation *= NOISY_CAMERA_FACTOR
+        self._void_invisible(deviation)
         if self._chance(settings.moving_plant_share if has_history else settings.plant_share):
             self._plant(deviation)
         if deviation:
@@ -85,6 +87,18 @@ class Augmenter:
             return
         if crop.difference is not None:
             crop.difference *= gain
+
+    def _void_invisible(self, deviation: float) -> None:
+        """A target that a low gain or noise has hidden would teach the network to see things in any empty crop."""
+        crop = self._crop
+        if crop.levels.ndim == 3 or crop.labels.max() < 1:
+            return
+        contrast = np.abs(crop.levels - cv2.blur(crop.levels, (21, 21)))
+        if crop.difference is not None:
+            contrast = np.maximum(contrast, crop.difference)
+        _, targets = cv2.connectedComponents((crop.labels == 1).view(np.uint8))
+        visible = np.unique(targets[contrast > max(FAINTEST, 3 * deviation)])
+        crop.labels[(targets > 0) & ~np.isin(targets, visible)] = VOID
 
     def _add_noise(self, deviation: float) -> None:
         """A fixed pattern, in columns or in pixels, is part of the background. Only the rest shows as a difference."""
