@@ -81,7 +81,8 @@ class SparseCFGMNet(Network):
     """ReLU6 bounds every activation, so the rare bright target does not stretch an INT8 range."""
 
     size_multiple = 16
-    float_layers = ("/mixer/",)
+    # In INT8, the Mamba block's small layers shift every logit, and save no time.
+    float_layers = ("/mamba.", "mask/logit/")
 
     def __init__(self, spec: SparseSpec, channels: int) -> None:
         super().__init__()
