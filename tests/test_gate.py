@@ -20,6 +20,7 @@ from edge.bundle.views import PLAIN, first_views
 from edge.data.datasets import load_datasets
 from edge.data.demo import demo_clip, demo_scene, write_demo, write_demo_clip
 from edge.data.labels import Box, Truth
+from edge.data.samples import training_keys
 from edge.errors import EdgeError, GateFailed
 from edge.gate.evidence import Evidence, ViewScores
 from edge.gate.judge import Judge
@@ -290,6 +291,15 @@ def test_a_flooding_or_blind_model_fails_although_it_matches_its_reference(
     report = verify(spot_bundle(tmp_path / "b", **frames, model=spot_model(contrast, is_onnx=True)), SpotRuntime())
     assert ("absolute", floor) in failed(report) and cause in report.advice[0]
     assert all(scope == "absolute" for scope, _ in failed(report))
+
+
+def test_frames_that_were_trained_on_can_show_agreement_but_never_accuracy(stills, tmp_path):
+    splits = load_datasets([stills])
+    model = spot_model(trained_on=frozenset(training_keys(splits.train + splits.tune + splits.test)))
+    with pytest.raises(EdgeError, match="trained on every"):
+        spot_bundle(tmp_path / "labelled", [stills], model=model)
+    report = verify(spot_bundle(tmp_path / "b", unlabelled=[stills / "images"], model=model), SpotRuntime())
+    assert report.status == "simulated" and any("trained on these frames" in note for note in report.notes)
 
 
 def test_with_no_labels_the_page_speaks_of_agreement_and_never_of_accuracy(stills, few_views, tmp_path):

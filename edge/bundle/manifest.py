@@ -51,6 +51,7 @@ class DataFacts(Settings):
     left_out: int  # The model had been trained or calibrated on this many tune and test frames.
     frame_size: tuple[int, int] | None  # It is None unless all frames share one size.
     test_frames: int | None = None  # Of video, the bundle holds only some of these.
+    trained_on: int = 0  # The model was trained on this many unlabelled test frames, which were all that there was.
 
     @property
     def caveat(self) -> str | None:

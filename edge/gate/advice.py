@@ -25,7 +25,10 @@ class Facts:
 
 
 def advice_for(checks: Sequence[Check], facts: Facts) -> list[str]:
-    return list(dict.fromkeys(_advice(check, facts) for check in checks if not check.passed))
+    """Dim views get advice of their own only if nothing else fails."""
+    failures = [check for check in checks if not check.passed]
+    telling = [check for check in failures if "dim" not in check.frames] or failures
+    return list(dict.fromkeys(_advice(check, facts) for check in telling))
 
 
 def _advice(check: Check, facts: Facts) -> str:

@@ -13,6 +13,21 @@ from edge.metrics.tasks import TASKS
 from edge.targets import Precision
 
 MOST_FAILURES_NAMED = 2
+FAILURES = {
+    "finite": "Its output is not a finite number on {} frames",
+    "miou": "Its overlap with the targets (mIoU) is {} points under the original model's",
+    "agreement_miou": "Its outlines differ from the original model's by {}%",
+    "lost": "It loses {} targets that the original model finds",
+    "fa": "Its false alarms cover {} pixels per million more than the original model's",
+    "false_alarms": "It raises {} more false alarms than the original model",
+    "min_pd": "It finds {}% of the targets",
+    "min_miou": "Its overlap with the targets (mIoU) is {}%",
+    "max_coverage": "It flags {}% of all pixels with no known target there",
+    "max_stray_detections": "It raises {} false alarms a frame",
+    "max_detections": "It makes {} detections a frame",
+    "min_fps": "It runs at {} frames a second",
+    "max_p99_ms": "The slowest 1% of frames take {} ms",
+}
 FINDS, FALSE_ALARMS = "What does it find and miss?", "How often does it raise a false alarm?"
 
 
@@ -48,6 +63,13 @@ def notes_for(report: Report, manifest: Manifest) -> tuple[str, ...]:
     notes = [report.data.caveat]
     if report.data.left_out:
         notes.append(f"Left out, since the model has seen them: {counted(report.data.left_out, 'frame')}.")
+    if (report.data.test_frames or 0) > report.frames["test"]:
+        sample = f"{report.frames['test']:,} of the {report.data.test_frames:,} test frames"
+        notes.append(f"Video is cut to short runs, so the gate scored {sample}. The eval command scores them all.")
+    if report.data.trained_on:
+        notes.append(
+            "The model was trained on these frames. Add new ones: it may drift more on scenes that it finds hard."
+        )
     for precision, candidate in report.candidates.items():
         if precision != report.precision:
             notes.append(candidate.error or _given_up(report, precision, candidate))
@@ -97,10 +119,14 @@ def limit_text(report: Report, check: Check | Unchecked) -> str:
 
 def check_name(check: Check) -> str:
     """The label, with the frames and the baseline wherever they are not the usual ones."""
+    return check.label + _remarks(check)
+
+
+def _remarks(check: Check) -> str:
     remarks = [{"dim": "dim views", "unlabelled": "unlabelled frames"}[kind] for kind in check.frames]
     if check.against == "total":
         remarks.append("pruning included")
-    return f"{check.label} ({', '.join(remarks)})" if remarks else check.label
+    return f" ({', '.join(remarks)})" if remarks else ""
 
 
 def _shipping(report: Report) -> str:
@@ -120,13 +146,17 @@ def _shipping(report: Report) -> str:
 
 
 def _failures(report: Report, failures: Sequence[Check]) -> str:
-    named = [
-        f"{check_name(check)}: {report.shown(check.value)}, where the budget is {limit_text(report, check)}"
-        for check in failures[:MOST_FAILURES_NAMED]
-    ]
+    named = [_failure(report, check) for check in failures[:MOST_FAILURES_NAMED]]
     if len(failures) > len(named):
         named.append(f"It fails {counted(len(failures) - len(named), 'more check')}")
     return ". ".join(named)
+
+
+def _failure(report: Report, check: Check) -> str:
+    sentence = FAILURES.get(check.name, check.label + ": {}").format(report.shown(check.value))
+    if check.name == "finite":
+        return sentence
+    return f"{sentence}{_remarks(check)}, where the budget is {limit_text(report, check)}"
 
 
 def _found_beside_fp32(report: Report) -> str:

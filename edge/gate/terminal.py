@@ -55,8 +55,10 @@ def print_report(report: "Report") -> None:
     from edge.gate.answers import check_name, limit_text
     from edge.gate.report import STAGE_NAMES
 
-    heading = "Agreement with FP32" if report.data.kind == "unlabelled" else ""
-    print_metrics(TASKS[report.task], {STAGE_NAMES[stage]: row for stage, row in report.stages.items()}, heading)
+    stages = {STAGE_NAMES[stage]: row for stage, row in report.stages.items()}
+    if report.data.kind == "unlabelled":
+        del stages[STAGE_NAMES["reference"]]
+    print_metrics(TASKS[report.task], stages, "Agreement with FP32" if report.data.kind == "unlabelled" else "")
     rows: list[Sequence[str | Text]] = []
     for check in report.checks:
         is_main_drift = check.against != "absolute" and not check.frames
@@ -66,7 +68,8 @@ def print_report(report: "Report") -> None:
             rows.append((check_name(check), report.shown(check.value), interval, limit_text(report, check), result))
     for limit in report.not_checked:
         rows.append((limit.label, "", "", limit_text(report, limit), Text("not checked yet", "yellow")))
-    print_table(["Check", "Value", "95% interval", "Budget", ""], rows)
+    heading = f"Check (on {report.basis.views} views of each frame)" if report.basis.views > 1 else "Check"
+    print_table([heading, "Value", "95% interval", "Budget", ""], rows)
 
     console = Console(soft_wrap=True, highlight=False)
     console.print(Text(printable(report.verdict), STATUS_STYLES[report.status]))

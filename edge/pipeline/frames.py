@@ -54,12 +54,11 @@ class Frames:
             roles["unlabelled"] = self.unlabelled.test
         trained = TrainedOn(trained_on)
         calibrated = {sample.identity().pixels for sample in self.calibration_pool()}
-
-        def is_fresh(sample: Sample) -> bool:
-            return sample not in trained and sample.identity().pixels not in calibrated
-
-        fresh = {role: list(filter(is_fresh, samples)) for role, samples in roles.items()}
+        unused = {role: [s for s in group if s.identity().pixels not in calibrated] for role, group in roles.items()}
+        fresh = {role: [sample for sample in group if sample not in trained] for role, group in unused.items()}
         for role in ("tune", "test"):
+            if not self.labelled.test:  # Agreement claims no accuracy, so training frames can still show it.
+                fresh[role] = fresh[role] or unused[role]
             if not fresh[role]:
                 cause = f"The model was trained on every {role} frame" if roles[role] else f"There is no {role} frame"
                 raise EdgeError(f"{cause}. Add frames that it has not seen.")
@@ -69,6 +68,7 @@ class Frames:
             left_out=sum(len(roles[role]) - len(fresh[role]) for role in roles),
             frame_size=self.shared_size(),
             test_frames=len(fresh["test"]),
+            trained_on=sum(sample in trained for sample in fresh["test"]),
         )
         return fresh, facts
 
