@@ -6,11 +6,17 @@ import torch.nn.functional as F
 from toy_models import write_toy
 
 import edge
-from edge import Detector, EdgeError
+from edge import Detector, EdgeError, catalog
 from edge.data.demo import demo_scene
 from edge.graph.edit import serialized, weighted_layers, weights
 from edge.graph.probe import Probe
 from edge.pipeline.loading import load_model
+from edge.quantize.quantizer import int8_graph, int8_plan, prepared
+from edge.quantize.recipe import CalibrationRecipe
+from edge.quantize.simulation import Simulation
+from edge.runtime.onnx_runtime import OnnxRuntime
+from edge.runtime.open_vino import OpenVino
+from edge.targets import Target
 
 SIDE = 64
 FRAME = demo_scene(3, SIDE, SIDE)[0]
@@ -193,6 +199,41 @@ def test_a_users_model_is_gated_against_its_own_fp32_output(demo_data, tmp_path,
     assert report.status != "failed" and report.stages["engine"]["pd"] > 60
     if report.status == "verified":
         assert Detector(bundle)(demo_scene(3, 130, 70)[0]).mask.shape == (70, 130)
+
+
+class UNet(torch.nn.Module):
+    """It has the layers that our own networks lack."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = torch.nn.Conv2d(3, 32, 3, 1, 1)
+        self.down = torch.nn.Sequential(torch.nn.Conv2d(32, 32, 3, 2, 1), torch.nn.BatchNorm2d(32), torch.nn.PReLU(32))
+        self.attend, self.up = torch.nn.Linear(32, 32), torch.nn.ConvTranspose2d(32, 32, 2, 2)
+        self.residual, self.out = torch.nn.Conv2d(32, 32, 3, 1, 1), torch.nn.Conv2d(67, 2, 1)
+
+    def forward(self, frame):
+        deep = self.down(self.stem(frame).relu())
+        deep = (deep + self.residual(deep)).relu()
+        deep = deep * self.attend(deep.mean((2, 3))).sigmoid()[..., None, None]
+        enlarged = F.interpolate(deep, frame.shape[2:], mode="bilinear", align_corners=True)
+        return 8 * self.out(torch.cat([frame, self.up(deep), enlarged], 1)), deep
+
+
+@pytest.mark.parametrize(("target", "runtime"), [("cpu", OpenVino), ("arm", OnnxRuntime), ("rtx", Simulation)])
+def test_a_users_unet_keeps_its_function_in_int8(exported, target, runtime):
+    torch.manual_seed(0)
+    network, tile, axes = UNet().eval().requires_grad_(False), torch.rand(1, 3, SIDE, SIDE), {0: "n", 2: "h", 3: "w"}
+    path = exported(network.forward, (1, 3, 32, 32), input_names=["x"], dynamic_axes={"x": axes}, opset_version=11)
+    model = load_model(path, {"size": (SIDE, SIDE)})
+    recipe = catalog.load(CalibrationRecipe, "calibration", "default")
+    graph = int8_graph(
+        int8_plan(prepared(model.graph(), catalog.load(Target, "targets", target), tile.numpy()[None], recipe))
+    )
+    expected = network(tile)[0].softmax(1)[:, 1:].numpy()
+    assert graph.multiply_adds["int8"] > 0.6 * sum(graph.multiply_adds.values()) and expected.std() > 0.05
+    with runtime().load(runtime().compile(graph.onnx)) as backend:
+        backend.input[...] = tile.numpy()
+        np.testing.assert_allclose(backend.infer(), expected, atol=0.02)
 
 
 def test_operators_that_the_target_cannot_run_are_named_before_any_long_step(demo_data, tmp_path, monkeypatch):

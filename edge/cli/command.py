@@ -4,7 +4,7 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-from edge.cli.defaults import rivals_of
+from edge.cli.defaults import overruled_by
 
 
 class Command(TyperCommand):
@@ -23,7 +23,7 @@ class Command(TyperCommand):
     def invoke(self, ctx: Any) -> Any:
         """Drops each value from edge.toml that cannot go with an option on the command line."""
         typed = [name for name in ctx.params if is_typed(ctx, name)]
-        overruled = {rival for name in typed for rival in rivals_of(self.name or "", name)}
+        overruled = overruled_by(self.name or "", typed)
         for parameter in self.params:
             if parameter.name in overruled and parameter.name not in typed:
                 ctx.params[parameter.name] = parameter.default

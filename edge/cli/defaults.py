@@ -1,5 +1,6 @@
 """edge.toml: defaults for the options, from the working directory."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,28 +9,27 @@ from edge.errors import EdgeError
 DEFAULTS_FILE = Path("edge.toml")
 # These mean different things to different commands, or destroy work.
 ONE_COMMAND_ONLY = {"out", "overwrite", "model", "bundle"}
-ONNX_ONLY = {"onnx", "mean", "std", "fit", "output", "output_name", "task"}
-# For each command, pairs of groups of parameters that cannot go together.
-RIVALS = {
-    "build": [({"steps"}, {"minutes"}), ({"checkpoint", "keep"}, ONNX_ONLY), ({"threshold"}, {"max_false_alarms"})],
-    "train": [({"steps"}, {"minutes"})],
-    "prune": [({"steps"}, {"minutes"}), ({"keep"}, {"model"})],
+DURATION = {"steps": ["minutes"], "minutes": ["steps"]}
+# For each command and parameter, the parameters that cannot go with it. Their stored values give way to a nearer one.
+OVERRULES: dict[str, dict[str, list[str]]] = {
+    "build": {
+        **DURATION,
+        "checkpoint": ["onnx", "mean", "std", "fit", "output", "output_name", "task"],
+        "onnx": ["checkpoint", "keep"],
+        "threshold": ["max_false_alarms"],
+        "max_false_alarms": ["threshold"],
+    },
+    "train": DURATION,
+    "prune": {**DURATION, "keep": ["model"]},
 }
 
 
-def rivals_of(command: str, parameter: str) -> set[str]:
-    """The parameters whose values give way when this one is set in a place that wins over them."""
-    rivals: set[str] = set()
-    for one, other in RIVALS.get(command, []):
-        if parameter in one:
-            rivals |= other
-        if parameter in other:
-            rivals |= one
-    return rivals
+def overruled_by(command: str, parameters: Iterable[str]) -> set[str]:
+    return {other for parameter in parameters for other in OVERRULES.get(command, {}).get(parameter, [])}
 
 
 def read_defaults(commands: dict[str, Any]) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
-    """Each command's defaults, and the budgets. A key outside any table goes to every command that takes it."""
+    """Returns each command's defaults, and the budgets. A key outside any table goes to each command that takes it."""
     if not DEFAULTS_FILE.exists():
         return {}, {}
     from edge.metrics.budgets import Budgets
@@ -61,7 +61,7 @@ def read_defaults(commands: dict[str, Any]) -> tuple[dict[str, dict[str, Any]], 
         assign(key, value, list(commands), "")
     for name, table in tables.items():
         own = [parameters[name][_key(key)].name for key in table if _key(key) in parameters[name]]
-        overruled = {rival for parameter in own for rival in rivals_of(name, parameter)}
+        overruled = overruled_by(name, own)
         defaults[name] = {key: value for key, value in defaults[name].items() if key not in overruled}
         for key, value in table.items():
             assign(key, value, [name], f", [{name}]")

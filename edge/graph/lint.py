@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from edge.graph.edit import constant, operand, output_axis
 
-NEWEST_OPSET = 20  # of TensorRT 10.3
-# What TensorRT 10.3's parser imports, of the operators that an image network might hold.
+NEWEST_OPSET = 20  # This is the newest that TensorRT 10.3 reads.
+# Of the operators that an image network might hold, TensorRT 10.3's parser imports these.
 OPERATOR_NAMES = """
     Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast CastLike Ceil
     Celu Clip Concat Constant ConstantOfShape Conv ConvTranspose Cos Cosh CumSum DepthToSpace DequantizeLinear Div
@@ -25,7 +25,6 @@ OPERATOR_NAMES = """
 OPERATORS = set(OPERATOR_NAMES.split())
 FLOATS = {ir.DataType.FLOAT, ir.DataType.FLOAT16}
 REFUSED_TYPES = {ir.DataType.INT16, ir.DataType.UINT16, ir.DataType.COMPLEX64, ir.DataType.COMPLEX128}
-ALIGNMENT = {"int8": 32, "fp16": 8}  # channels; tensor cores pad anything else
 
 
 def unsupported_operators(model: ir.Model) -> list[str]:
@@ -41,25 +40,14 @@ def unsupported_operators(model: ir.Model) -> list[str]:
 
 
 def faults(model: ir.Model) -> list[str]:
-    """Why TensorRT would refuse this graph, or compute something else than it says."""
+    """Returns why TensorRT would refuse this graph, or compute something else than it says."""
     found = [f"{operator} is not supported" for operator in unsupported_operators(model)]
-    if (opset := model.opset_imports[""]) > NEWEST_OPSET:
+    opset = model.opset_imports[""]
+    if opset > NEWEST_OPSET:
         found.append(f"opset {opset} is newer than {NEWEST_OPSET}")
     for node in model.graph:
         found += [f"{node.name}: {fault}" for fault in _node_faults(node, opset)]
     return found
-
-
-def costs(model: ir.Model) -> dict[str, int]:
-    """Counts of what slows a correct graph down."""
-    unaligned = 0
-    for node in model.graph:
-        if node.op_type == "Conv" and node.attributes.get_int("group", 1) == 1:
-            kernel = operand(node, 1)
-            multiple = ALIGNMENT["fp16" if kernel.producer() is None else "int8"]
-            unaligned += any(int(size) % multiple for size in (kernel.shape or ())[:2])  # type: ignore[arg-type]
-    operators = [node.op_type for node in model.graph]
-    return {"quantizers": operators.count("QuantizeLinear"), "casts": operators.count("Cast"), "unaligned": unaligned}
 
 
 def _node_faults(node: ir.Node, opset: int) -> Iterator[str]:

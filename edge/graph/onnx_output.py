@@ -86,8 +86,8 @@ def end_in_probability(
         value = then("Transpose", then("Reshape", value, [1, height, width, classes]), perm=[0, 3, 1, 2])
     value = then("Reshape", value, [1, classes, height, width])
     if classes == 2:  # The first is the background.
-        background_weight = -1 if kind == "logits" else 0
-        value = then("Conv", value, np.array([background_weight, 1], np.float32).reshape(1, 2, 1, 1))
+        background, target = (then("Slice", value, [place], [place + 1], [1]) for place in (0, 1))
+        value = then("Sub", target, background) if kind == "logits" else target
     if (height, width) != size:
         value = then("Resize", value, None, None, [1, 1, *size], mode="linear")
     if kind == "logits":

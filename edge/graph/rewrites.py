@@ -58,7 +58,8 @@ def _shuffle_whole_pixels(shuffle: ir.Node) -> None:
     block = (shuffle.attributes.get_int("blocksize") or 1) ** 2
     order = np.arange(len(weights(conv))).reshape(-1, block).T.ravel()
     set_constant(conv, 1, weights(conv)[order])
-    if (offsets := bias(conv)) is not None:
+    offsets = bias(conv)
+    if offsets is not None:
         set_constant(conv, 2, offsets[order])
     shuffle.attributes["mode"] = ir.AttrString("mode", "DCR")
 
@@ -80,7 +81,7 @@ def _shuffle_by_transposing(shuffle: ir.Node) -> None:
 
 def _merge_heads(features: ir.Value, lanes: int) -> None:
     """Two branches of convolution, ReLU and 1x1 convolution share their first, if they fit the same vector lanes."""
-    branches = [branch for node in features.consumers() if (branch := _head(node))]
+    branches = list(filter(None, map(_head, features.consumers())))
     for first, second in itertools.combinations(branches, 2):
         kernels = [weights(branch[0]) for branch in (first, second)]
         side = max(kernel.shape[2] for kernel in kernels)
@@ -91,9 +92,11 @@ def _merge_heads(features: ir.Value, lanes: int) -> None:
 
 
 def _head(conv: ir.Node) -> tuple[ir.Node, ir.Node, ir.Node] | None:
-    relu = only_reader(conv, "Relu") if _keeps_size(conv) else None
-    last = relu and only_reader(relu, "Conv")
-    return (conv, relu, last) if relu and last and _keeps_size(last) and weights(last).shape[2] == 1 else None
+    relu = only_reader(conv, "Relu")
+    if relu is None or not _keeps_size(conv):
+        return None
+    last = only_reader(relu, "Conv")
+    return (conv, relu, last) if last is not None and _is_pointwise(last) else None
 
 
 def _merge(kept: tuple[ir.Node, ...], gone: tuple[ir.Node, ...], side: int) -> None:
@@ -117,7 +120,7 @@ def _merge_pointwise_readers(features: ir.Value, lanes: int) -> None:
 
     A GPU then launches one kernel, and needs no second stream with scratch memory of its own.
     """
-    readers = [node for node in features.consumers() if _keeps_size(node) and weights(node).shape[2] == 1]
+    readers = [node for node in features.consumers() if _is_pointwise(node)]
     if len(readers) != 2 or any(node.outputs[0].is_graph_output() for node in readers):
         return
     wide, narrow = sorted(readers, key=lambda node: -len(weights(node)))
@@ -135,6 +138,10 @@ def _is_plain(node: ir.Node) -> bool:
     if node.op_type != "Conv" or node.attributes.get_int("group", 1) != 1:
         return False
     return all(constant(value) is not None for value in node.inputs[1:])
+
+
+def _is_pointwise(node: ir.Node) -> bool:
+    return _keeps_size(node) and weights(node).shape[2] == 1
 
 
 def _keeps_size(node: ir.Node) -> bool:

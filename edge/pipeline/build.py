@@ -16,7 +16,7 @@ from edge.pipeline import stages
 from edge.pipeline.baselines import write_validation
 from edge.pipeline.cache import tool_versions
 from edge.pipeline.frames import Frames
-from edge.pipeline.graphs import Calibration, Graphs, Tuning, make_graphs
+from edge.pipeline.graphs import Calibration, Graphs, Quantization, Tuning
 from edge.pipeline.loading import runtime_or_simulation, usual_size
 from edge.pipeline.operating_point import choose_operating_point
 from edge.pipeline.request import BuildRequest, BuildResult
@@ -67,7 +67,7 @@ def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: R
     judge = Judge(TASKS[model.task], validation, runtime, model.preprocessing, model.threshold, budgets)
     judged_by = runtime.name, runtime.device, budgets.quantization.model_dump()
     tuning = Tuning(scored["tune"], judge, judged_by)
-    graphs = make_graphs(model, target, precisions, recipe, calibration, tuning)
+    graphs = Quantization(model, target, precisions, recipe, calibration, tuning).graphs()
     files = [*_write_graphs(draft, graphs, validation), *validation.files]
 
     offered = graphs.offered

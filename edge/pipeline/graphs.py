@@ -75,55 +75,53 @@ class Graphs(NamedTuple):
     fp32: Graph  # The gate needs this one even where it is not on offer.
 
 
-def make_graphs(
-    model: Model,
-    target: Target,
-    precisions: Sequence[Precision],
-    recipe: CalibrationRecipe,
-    calibration: Calibration,
-    tuning: Tuning,
-) -> Graphs:
-    """Returns the model's graphs, from the cache if nothing has changed."""
-    settings = [part.model_dump() for part in (model.preprocessing, target, recipe)]
-    frames = calibration.identity(), identify(tuning.samples)
-    dependencies = model.digest, model.threshold, precisions, settings, frames, tuning.identity
+@dataclass(frozen=True)
+class Quantization:
+    """This is everything that decides a model's graphs."""
 
-    def compute() -> bytes:
-        return _packed(_quantized(model, target, precisions, recipe, calibration, tuning))
+    model: Model
+    target: Target
+    precisions: Sequence[Precision]
+    recipe: CalibrationRecipe
+    calibration: Calibration
+    tuning: Tuning
 
-    made = _unpacked(cached("graphs", dependencies, compute, on_reuse="Reusing the graphs of an earlier build."))
-    offered = {precision: made[precision] for precision in precisions}
-    if "int8" in offered and "int8" not in offered["int8"].multiply_adds:  # It would be INT8 in name only.
-        if len(offered) == 1:
-            raise EdgeError(f"No layer of {model.name} suits INT8 on this target. Leave --precision out.")
-        say("No layer suits INT8 on this target.")
-        del offered["int8"]
-    return Graphs(offered, made["fp32"])
+    def graphs(self) -> Graphs:
+        """Returns the graphs, from the cache if nothing has changed."""
+        reuse = "Reusing the graphs of an earlier build."
+        made = _unpacked(cached("graphs", self._identity(), lambda: _packed(self._made()), on_reuse=reuse))
+        offered = {precision: made[precision] for precision in self.precisions}
+        if "int8" in offered and "int8" not in offered["int8"].multiply_adds:  # It would be INT8 in name only.
+            if len(offered) == 1:
+                raise EdgeError(f"No layer of {self.model.name} suits INT8 on this target. Leave --precision out.")
+            say("No layer suits INT8 on this target.")
+            del offered["int8"]
+        return Graphs(offered, made["fp32"])
 
+    def _identity(self) -> Any:
+        settings = [part.model_dump() for part in (self.model.preprocessing, self.target, self.recipe)]
+        frames = self.calibration.identity(), identify(self.tuning.samples)
+        return self.model.digest, self.model.threshold, self.precisions, settings, frames, self.tuning.identity
 
-def _quantized(
-    model: Model,
-    target: Target,
-    precisions: Sequence[Precision],
-    recipe: CalibrationRecipe,
-    calibration: Calibration,
-    tuning: Tuning,
-) -> dict[Precision, Graph]:
-    def tune_tiles() -> np.ndarray:
-        return Calibration.choose(tuning.samples, model.preprocessing, RANKING_TILES[model.task]).tiles()
+    def _made(self) -> dict[Precision, Graph]:
+        model = self.model
+        exported = model.graph()
+        describe_input(exported, model.preprocessing, model.threshold)
+        recipe = self.recipe.adding(model.float_layers, model.fp32_layers)
+        source = prepared(exported, self.target, self.calibration.tiles(), recipe)
+        graphs: dict[Precision, Graph] = {"fp32": float_graph(source, "fp32")}
+        if "fp16" in self.precisions:
+            say("Making the FP16 graph.")
+            graphs["fp16"] = float_graph(source, "fp16")
+        if "int8" in self.precisions:
+            say("Making the INT8 graph.")
+            self.tuning.judge.use_fp32(graphs["fp32"].onnx)
+            graphs["int8"] = search(int8_plan(source), self.tuning.verdict, self._tune_tiles)
+        return graphs
 
-    exported = model.graph()
-    describe_input(exported, model.preprocessing, model.threshold)
-    source = prepared(exported, target, calibration.tiles(), recipe.adding(model.float_layers, model.fp32_layers))
-    graphs: dict[Precision, Graph] = {"fp32": float_graph(source, "fp32")}
-    if "fp16" in precisions:
-        say("Making the FP16 graph.")
-        graphs["fp16"] = float_graph(source, "fp16")
-    if "int8" in precisions:
-        say("Making the INT8 graph.")
-        tuning.judge.use_fp32(graphs["fp32"].onnx)
-        graphs["int8"] = search(int8_plan(source), tuning.verdict, tune_tiles)
-    return graphs
+    def _tune_tiles(self) -> np.ndarray:
+        count = RANKING_TILES[self.model.task]
+        return Calibration.choose(self.tuning.samples, self.model.preprocessing, count).tiles()
 
 
 def _packed(graphs: dict[Precision, Graph]) -> bytes:

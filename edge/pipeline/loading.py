@@ -28,10 +28,9 @@ def load_model(
     """Loads a checkpoint, by name or file, or an ONNX file.
 
     `sensor` may change the preprocessing's `size`, `window` and `polarity`. With no `size`, the input fits
-    `frame_size`. `onnx` holds the options that describe an ONNX model.
+    `frame_size`. `onnx` holds the options that describe an ONNX model, which a checkpoint passes by.
     """
-    is_onnx = Path(source).suffix.lower() == ".onnx"
-    model = load_onnx(Path(source), onnx) if is_onnx else load_checkpoint(source, onnx)
+    model = load_onnx(Path(source), onnx) if _is_onnx(source) else load_checkpoint(source)
     return sized(model, sensor or {}, frame_size)
 
 
@@ -41,16 +40,17 @@ def load_onnx(path: Path, options: Mapping[str, Any] | None = None) -> Model:
     return OnnxModel.load(path, options or {})
 
 
-def load_checkpoint(name: str | Path, onnx_options: Mapping[str, Any] | None = None) -> Model:
-    if onnx_options:
-        option = next(iter(onnx_options)).replace("_", "-")
-        raise EdgeError(f"--{option} describes an --onnx model, and {name} is a checkpoint. Leave it out.")
-    if Path(name).suffix.lower() == ".onnx":
+def load_checkpoint(name: str | Path) -> Model:
+    if _is_onnx(name):
         raise EdgeError(f"{name} is an ONNX model, not a checkpoint. Give it as --onnx.")
     from edge.pipeline.checkpoint_model import CheckpointModel
     from edge.training.checkpoint import Checkpoint
 
     return CheckpointModel.of(Checkpoint.load(name), name)
+
+
+def _is_onnx(source: str | Path) -> bool:
+    return Path(source).suffix.lower() == ".onnx"
 
 
 def sized(model: Model, sensor: Mapping[str, Any], frame_size: Size | None) -> Model:

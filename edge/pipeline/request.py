@@ -67,6 +67,9 @@ class BuildRequest(Settings):
     def _has_no_rival_options(self) -> "BuildRequest":
         if self.onnx and (self.checkpoint or self.keep):
             raise ValueError("--onnx goes with neither --checkpoint nor --keep")
+        if self.onnx is None and self.onnx_options.given():
+            option = next(iter(self.onnx_options.given())).replace("_", "-")
+            raise ValueError(f"--{option} describes an --onnx model, so leave it out")
         if self.threshold and self.budgets.max_false_alarms:
             raise ValueError("--max-false-alarms chooses the threshold, so leave --threshold out")
         if self.duration.steps and self.duration.minutes:

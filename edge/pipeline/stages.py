@@ -39,7 +39,7 @@ def load_models(request: BuildRequest) -> Models:
     if request.onnx:
         model = load_onnx(request.onnx, request.onnx_options.given())
     else:
-        model = load_checkpoint(request.checkpoint or DEFAULT_CHECKPOINT, request.onnx_options.given())
+        model = load_checkpoint(request.checkpoint or DEFAULT_CHECKPOINT)
     parent = load_checkpoint(request.reference) if request.reference else None
     if parent is None or parent.digest == model.digest:
         return Models(model)

@@ -83,12 +83,11 @@ def to_half(model: ir.Model, keep_fp32: Iterable[str]) -> ir.Model:
         flexible = [index for index in floats if _takes_half(node, index, opset)]
         ends_graph = any(output.is_graph_output() for output in node.outputs)
         # Moving FP32 data needs no conversion; whichever node computes next decides.
-        moves_fp32 = node.op_type in ONLY_MOVES and all(node.inputs[i].dtype == FLOAT for i in floats)  # type: ignore[union-attr]
+        moves_fp32 = node.op_type in ONLY_MOVES and all(operand(node, index).dtype == FLOAT for index in floats)
         is_half = bool(flexible) and not (node.name in kept or ends_graph or moves_fp32)
         for index in floats:
-            value = node.inputs[index]
-            assert value is not None
-            node.replace_input_with(index, typed(value, HALF if is_half and index in flexible else FLOAT))
+            dtype = HALF if is_half and index in flexible else FLOAT
+            node.replace_input_with(index, typed(operand(node, index), dtype))
         for output in node.outputs:
             if is_half and output.dtype == FLOAT:
                 output.type = ir.TensorType(HALF)

@@ -52,14 +52,13 @@ def with_int8(model: ir.Model, layers: Mapping[str, LayerScales], target: Target
 
 
 def _add_pair(graph: ir.Graph, value: ir.Value, span: Range, target: Target) -> ir.Value:
-    """TensorRT reads UINT8 as INT8 with the same scale, and so would lose the bright half."""
     zero: np.integer
-    if span.is_unsigned and target.unsigned_activations:
-        zero, steps = np.uint8(0), 255
-    elif target.quantized_outputs:  # Such kernels read and write one type, so signed data is stored with an offset.
-        zero, steps = np.uint8(128), 127
-    else:
+    if not target.unsigned_activations:  # TensorRT reads UINT8 as INT8 with the same scale, and loses the bright half.
         zero, steps = np.int8(0), 127
+    elif span.is_unsigned:
+        zero, steps = np.uint8(0), 255
+    else:  # OpenVINO miscomputes signed INT8 after a Concat, and ONNX Runtime's kernels read and write one type.
+        zero, steps = np.uint8(128), 127
     scale = _stored(np.array(max(span.peak, SMALLEST_PEAK) / steps, np.float32), target)
     name = f"{value.name}/int8"
     grid = [
