@@ -13,7 +13,7 @@ import numpy as np
 from edge.bundle.folder import Bundle, graph_file
 from edge.bundle.manifest import Baseline, Role, ValidationFrame
 from edge.bundle.packing import Arrays, unpack_frames, unpack_maps, unpack_picture, unpack_truth
-from edge.bundle.views import FIRST_VIEWS, PLAIN, View, first_views
+from edge.bundle.views import FIRST_VIEWS, View, first_views
 from edge.data.cases import Case
 from edge.data.labels import Truth
 from edge.progress import tracked
@@ -82,7 +82,7 @@ class Validation:
         return sum(frame.role == role for frame in self.frames)
 
     def views_of(self, role: Role) -> tuple[View, ...]:
-        return first_views(self.views[role]) if role in self.views else (PLAIN,)
+        return first_views(self.views.get(role, 1))
 
     def runs(self, role: Role, title: str) -> Iterator[Run]:
         entries = [frame for frame in self.frames if frame.role == role]

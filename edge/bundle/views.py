@@ -85,4 +85,4 @@ def first_views(count: int) -> tuple[View, ...]:
             exposure = FIRST_VIEWS[number % DIM_EVERY]
         geometry = {"flip_x": number % 2 == 1, "flip_y": number % 4 < 2, "shift_x": shift_x, "shift_y": shift_y}
         views.append(exposure.model_copy(update=geometry))
-    return tuple(views)
+    return tuple(views[:count])

@@ -79,8 +79,8 @@ def _print_changed_frames(result: "Differences") -> None:
     if result.task == "camouflage":
         print_table(["Frame", "S-measure"], [[row.frame, f"{row.difference:+.3f}"] for row in changed[:MOST_ROWS]])
         return
-    rows = [
-        [row.frame, *map(str, (row.lost, row.gained, row.new_false_alarms, row.removed_false_alarms))]
-        for row in changed[:MOST_ROWS]
-    ]
-    print_table(["Frame", "Lost", "Gained", "New alarms", "Alarms gone"], rows)
+    rows = []
+    for row in changed[:MOST_ROWS]:
+        counts = row.lost, row.gained, row.new_false_alarms, row.removed_false_alarms
+        rows.append([row.frame, *map(str, counts), "" if row.difference is None else f"{row.difference:+.1f}"])
+    print_table(["Frame", "Lost", "Gained", "New alarms", "Alarms gone", "IoU"], rows)

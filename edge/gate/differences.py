@@ -15,7 +15,8 @@ from edge.metrics.comparison import Comparison
 from edge.metrics.task import FrameScore, Summary, Task, TaskName
 from edge.metrics.tasks import TASKS
 
-LEAST_CHANGE = 0.01  # A camouflage frame has changed if its leading metric has moved by this much.
+# A frame has also changed if its IoU, or its S-measure, has moved by this much.
+LEAST_CHANGE: dict[TaskName, float] = {"small-target": 10, "camouflage": 0.01}
 
 
 class Difference(NamedTuple):
@@ -78,7 +79,7 @@ def compare_cases(a: Subject, b: Subject, cases: Iterable[Case]) -> Differences:
         scores_b.append(by_b.score)
         recordings.add(by_a.case, by_a.score.targets)
         frame = _changed_frame(task, by_a.case.name, by_a.score, by_b.score)
-        if frame.events or (task.unit != "targets" and abs(frame.difference or 0) >= LEAST_CHANGE):
+        if frame.events or abs(frame.difference or 0) >= LEAST_CHANGE[a.task]:
             changed.append(frame)
     changed.sort(key=lambda frame: (-frame.events, -abs(frame.difference or 0)))
 

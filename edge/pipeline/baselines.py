@@ -43,6 +43,7 @@ def write_validation(
     folder: Path, samples: Mapping[Role, Sequence[Sample]], models: Mapping[str, Model], threshold: float
 ) -> Validation:
     kept = {role: _thinned(group, role) for role, group in samples.items() if group}
+    views = {role: _most_views(group, role, models[own_baseline(models)]) for role, group in kept.items()}
     baselines = {stage: _Baseline(model, threshold) for stage, model in models.items()}
     (folder / TRAINED_ON).parent.mkdir(exist_ok=True)
     frames: list[ValidationFrame] = []
@@ -53,13 +54,13 @@ def write_validation(
                 arrays |= pack_truth(case.truth, number)
             for stage, baseline in baselines.items():
                 # Dim views test quantization alone, so a pruned model's reference skips them.
-                arrays |= baseline.predictions(run, stage, FIRST_VIEWS if stage == own_baseline(models) else [PLAIN])
+                stored_views = FIRST_VIEWS[: views[role]] if stage == own_baseline(models) else [PLAIN]
+                arrays |= baseline.predictions(run, stage, stored_views)
             file = f"validation/{role}{len(frames)}.npz"
             (folder / file).write_bytes(_archive(arrays))
             frames += [_entry(case, role, file) for case in run]
     keys = sorted(frozenset[str]().union(*(model.trained_on for model in models.values())))
     (folder / TRAINED_ON).write_bytes(gzip.compress("\n".join(keys).encode(), mtime=0))
-    views = {role: _most_views(group, role, models[own_baseline(models)]) for role, group in kept.items()}
     return Validation(folder, tuple(frames), views)
 
 
@@ -108,10 +109,10 @@ def _thinned(samples: Sequence[Sample], role: Role) -> list[Sample]:
 
 def _most_views(samples: Sequence[Sample], role: Role, model: Model) -> int:
     """Few frames may get many views. One large camouflaged object averages out its own rounding noise."""
+    if model.task == "camouflage":
+        return 1
     affordable = int(MOST_MULTIPLY_ADDS / max(_multiply_adds(model, samples), 1))
-    if model.task == "camouflage" or affordable <= len(FIRST_VIEWS):
-        return len(FIRST_VIEWS)
-    return min(most_views(len(samples), role), affordable)
+    return max(min(most_views(len(samples), role), affordable), len(FIRST_VIEWS))
 
 
 def _multiply_adds(model: Model, samples: Sequence[Sample]) -> float:
