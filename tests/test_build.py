@@ -293,7 +293,7 @@ def test_telemetry_is_off_in_all_three_libraries():
     subprocess.run([sys.executable, "-c", check], check=True, env=bare)
 
 
-@pytest.mark.parametrize(("version", "side"), [(1, 48), (2, 128)])
+@pytest.mark.parametrize(("version", "side"), [(1, 48), (2, 128), (3, 64)])
 def test_a_bundle_of_each_format_still_verifies_and_detects(tmp_path, request, version, side):
     detector = Detector(shutil.copytree(request.path.parent / f"formats/bundle-{version}", tmp_path / "old"))
     frame, truth = demo_scene(3, side, side)

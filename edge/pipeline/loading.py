@@ -71,12 +71,6 @@ def usual_size(samples: Iterable[Sample]) -> Size | None:
     return next((size for size, count in sizes.items() if count >= USUAL_SHARE * sizes.total()), None)
 
 
-def shared_size(samples: Iterable[Sample]) -> Size | None:
-    """Returns the frames' size if they all have the same one."""
-    sizes = {sample.identity().size for sample in samples}
-    return sizes.pop() if len(sizes) == 1 else None
-
-
 def runtime_or_simulation(target: Target) -> Runtime:
     try:
         return runtime_for(target)
