@@ -294,7 +294,7 @@ def test_a_flooding_or_blind_model_fails_although_it_matches_its_reference(
 
 
 def test_a_camouflage_model_is_gated_on_its_own_measures(stills, tmp_path):
-    model, graphs = spot_model(task="camouflage"), {"int8": {"contrast": 40}, "fp32": {}}
+    model, graphs = spot_model(task="camouflage"), {"int8": BLIND, "fp32": {}}
     report = verify(spot_bundle(tmp_path / "b", [stills], model=model, graphs=graphs), SpotRuntime())
     assert (report.status, report.precision, report.basis.views) == ("simulated", "fp32", 1)
     assert "f_measure" in {check.name for check in report.candidates["int8"].failures}
