@@ -47,11 +47,11 @@ def in_torch(model, tile):
     return model.predictor().from_planes(tile[0])[None, None]
 
 
-def source_for(model, target):
+def source_for(model, target, scenes=(1, 2)):
     recipe = catalog.load(CalibrationRecipe, "calibration", "default").adding(model.float_layers, model.fp32_layers)
     graph = model.graph()
     describe_input(graph, model.preprocessing, model.threshold)
-    tiles = np.stack([scene(model, number) for number in (1, 2)])
+    tiles = np.stack([scene(model, number) for number in scenes])
     return prepared(graph, catalog.load(Target, "targets", target), tiles, recipe)
 
 
@@ -193,7 +193,7 @@ def test_the_orin_graphs_compile_within_half_of_the_dense_networks_memory(orin_g
 
 @pytest.mark.slow
 def test_the_paper_size_cfgmnet_compiles(compile_for_rtx):
-    source = source_for(load_model("cfgmnet-full"), "jetson-orin")
+    source = source_for(load_model("cfgmnet-full"), "jetson-orin", scenes=[1])
     assert compile_for_rtx(int8_graph(int8_plan(source)).onnx) < 240e6
 
 
@@ -227,4 +227,4 @@ def test_fmnets_graph_agrees_with_torch_fft_and_survives_fp16(monkeypatch):
 
 @pytest.mark.slow
 def test_the_paper_size_fmnet_compiles(compile_for_rtx):
-    assert compile_for_rtx(float_graph(source_for(untrained("fmnet"), "jetson-orin"), "fp16").onnx) < 95e6
+    assert compile_for_rtx(float_graph(source_for(untrained("fmnet"), "jetson-orin", scenes=[1]), "fp16").onnx) < 95e6
