@@ -10,7 +10,6 @@ from edge.data.history import beyond_neighbours
 from edge.networks.base import VOID
 from edge.training.recipe import Augmentation
 
-HOVERING_SHARE = 0.1  # Crops with a target are posed this much as often, since most things that never move are none.
 FAINTEST = 6  # A target with less contrast than this many grey levels counts neither way.
 DARK_GAIN = 0.2, 0.5
 NOISY_CAMERA_SHARE, NOISY_CAMERA_FACTOR = 0.3, 2.0  # History must help where noise hides a target in a still.
@@ -33,10 +32,10 @@ class Augmenter:
 
     def vary_history(self) -> None:
         settings, crop = self._settings, self._crop
-        pose_share = settings.pose_share * (HOVERING_SHARE if crop.labels.any() else 1)
+        is_empty = not crop.labels.any()  # A real target is never perfectly still, so only empty crops are posed.
         if crop.difference is not None and self._chance(settings.forget_share):
             crop.difference = crop.known = None
-        elif crop.difference is None and self._chance(pose_share):
+        elif crop.difference is None and is_empty and self._chance(settings.pose_share):
             crop.difference = self._noise(_log_uniform(self._random, (0.1, 1.5)))
             crop.known = np.full_like(crop.levels, min(1, self._random.uniform(0, 6)))
         if crop.difference is not None and self._chance(settings.pan_share):

@@ -41,9 +41,9 @@ class Augmentation(Settings):
     plant_share: Share = 0.0  # These get a faint generated target.
     # The rest apply only to a model with history.
     forget_share: Share = 0.15  # These crops of videos are shown as stills.
-    pose_share: Share = 0.4  # These crops of stills are shown as a video in which nothing moves.
+    pose_share: Share = 0.5  # These empty crops of stills are shown as a video in which nothing moves.
     pan_share: Share = 0.25  # Of crops with history, these have a background that is a little out of place.
-    moving_plant_share: Share = 0.2  # Of crops with history, these get a faint generated target that moves.
+    moving_plant_share: Share = 0.12  # Of crops with history, these get a faint generated target that moves.
 
 
 class Training(Settings):
