@@ -60,9 +60,10 @@ def main() -> None:
             folder = Path(tempfile.mkdtemp(dir=scratch))
             model, bundle = built(source, arguments.data, folder / "bundle")
             engines = scored_engines(model, bundle, splits.test, folder)
-            lines += [f"| {title} | {row} |" for row in rows(engines, arguments.draws)]
+            for row in rows(engines, arguments.draws):
+                lines.append(f"| {title} | {row} |")
+                print(lines[-1], flush=True)
     table = "\n".join(lines) + "\n"
-    print(table)
     DOCS.write_text(TABLE.sub(lambda marks: marks[1] + table + marks[2], DOCS.read_text()))
 
 
