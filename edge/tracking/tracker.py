@@ -13,7 +13,7 @@ from edge.tracking.matching import common_offset, crossings, nearest_pairs, retu
 from edge.tracking.track import LEAST_REACH, Followed, Track
 
 CONFIRMING_EVIDENCE = 10.0  # A candidate becomes a track when the evidence of its detections adds up to this.
-DOUBT = 1.0  # A detection's evidence is its log odds less this, since false alarms also repeat from frame to frame.
+DOUBT = 1.5  # A detection's evidence is its log odds less this, since false alarms also repeat from frame to frame.
 LEAST_EVIDENCE, MOST_EVIDENCE = 0.1, 4.0  # A steady detection is confirmed in the end, and none is at once.
 CLOSE_FIT = 1.0  # A detection is evidence only within this many pixels of the candidate's predicted outline.
 MISS_EVIDENCE = 1.0  # A frame with no detection takes this much away.
