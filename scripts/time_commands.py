@@ -1,7 +1,7 @@
 """Times each command on a small and a large input: .venv/bin/python scripts/time_commands.py DATA_FOLDER [WORD]
 
-DATA_FOLDER holds SIRST and COD-samples. WORD keeps only the rows whose label holds it. Prints the commands table of
-docs/speed.md, in about 25 minutes on two cores.
+DATA_FOLDER holds SIRST, Halmstad and COD-samples. WORD keeps only the rows whose label holds it. It prints the rows
+of the commands table in docs/speed.md.
 """
 
 import os
@@ -26,6 +26,10 @@ ROWS = [
     ("`build --target jetson-orin`", "build --target jetson-orin --data x{0} --out orin{0}", SIZES),
     ("`eval` of the `cpu` bundle, all frames", "eval cpu1 --data x{} --split all", SIZES),
     ("`eval cfgmnet-edge`, test frames", "eval cfgmnet-edge --data x{}", SIZES),
+    ("`build --target cpu`, video", "build --target cpu --data video{0} --out video{0}.b", SIZES),
+    ("`eval` of that bundle, test clips", "eval video1.b --data video{}", SIZES),
+    ("`run` on the same clips", "run video1.b video{}/test", SIZES),
+    ("`compare` with the checkpoint, stills", "compare cfgmnet-edge cpu1 --data x{}", SIZES),
     ("`train`, 40 steps", "train --from cfgmnet-edge --data x{0} --steps 40 --out t{0}.safetensors", SIZES),
     (
         "`prune`, 10 steps",
@@ -63,6 +67,12 @@ def write_inputs(data: Path, scratch: Path) -> None:
     for size in SIZES:
         write_copies(data / "SIRST", scratch / f"x{size}", int(size))
         (scratch / f"x{size}.toml").write_text(f'extends = "default"\nframes = {64 * int(size)}\n')
+    (scratch / "video10").symlink_to(data.resolve() / "Halmstad")
+    for role in ("train", "val", "test"):
+        (scratch / "video1" / role).mkdir(parents=True)
+        for clip in sorted((data / "Halmstad" / role).rglob("*.mp4"))[::10]:
+            for path in (clip, clip.with_suffix(".csv")):
+                (scratch / "video1" / role / path.name).symlink_to(path.resolve())
     (scratch / "cod").symlink_to(data.resolve() / "COD-samples")
     (scratch / "tiny.toml").write_text('extends = "fmnet-tiny"\n')
     (scratch / "paper.toml").write_text('extends = "fmnet"\ntraining.phases = [{ crop = 416, batch = 2 }]\n')
@@ -71,7 +81,7 @@ def write_inputs(data: Path, scratch: Path) -> None:
 def cost(command: str, scratch: Path) -> str:
     """Time and peak memory. A failed gate has done all of the work, and counts."""
     started, environment = time.perf_counter(), os.environ | {"EDGE_CACHE": str(scratch / "cache")}
-    process = subprocess.Popen([EDGE, *shlex.split(command)], cwd=scratch, env=environment, stdout=sys.stderr)
+    process = subprocess.Popen([EDGE, *shlex.split(command)], cwd=scratch, env=environment, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if os.waitstatus_to_exitcode(status) not in (0, 3):
         sys.exit(f"This failed: edge {command}")

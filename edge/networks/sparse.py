@@ -129,7 +129,8 @@ class SparseCFGMNet(Network):
         return capped.sigmoid().reshape(shapes.shape)
 
     def loss(self, logits: list[Tensor], truth: Tensor) -> Tensor:
-        return self.spec.loss(*logits, truth)
+        presence, outline, masks, chosen = Logits(*logits)
+        return self.spec.loss(presence, outline, masks, chosen, truth)
 
     def width_groups(self) -> WidthGroups:
         stages = {level: stage for level, stage in self.encoder.items() if isinstance(stage, DoubleConv)}

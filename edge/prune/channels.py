@@ -27,7 +27,8 @@ RANKING_CROPS, RANKING_SIZE, RANKING_RUN = 24, 128, 30
 def pruned(parent: Checkpoint, recipe: Recipe, samples: list[Sample]) -> Checkpoint:
     """The parent cut down to `recipe`'s network, not yet fine-tuned."""
     wanted, available = recipe.network, parent.recipe.network
-    widths, inherited = wanted.widths, ("",)
+    widths = wanted.widths
+    inherited: tuple[str, ...] = ("",)  # Weights whose names start with one of these come from the parent.
     if isinstance(wanted, SparseSpec) and isinstance(available, CFGMNetSpec):
         widths, inherited = wanted.widths_in_dense_parent(), INHERITED_FROM_DENSE_PARENT
     elif wanted.kind != available.kind:

@@ -69,7 +69,7 @@ class TrainingState:
         for name, values in saved.items():
             getattr(self, name).load_state_dict(values)
 
-    def _blend(self, averages: list[torch.Tensor], weights: list[torch.Tensor], count: int) -> None:
+    def _blend(self, averages: Any, weights: Any, count: torch.Tensor | int) -> None:
         # The memory is short at first, or the average of a short run would still hold the starting weights.
         steps = self.position.steps
         decay = min(self.settings.ema, steps / (steps + 20)) ** STEPS_BETWEEN_AVERAGES
