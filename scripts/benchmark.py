@@ -17,6 +17,8 @@ from typing import Any
 
 import cv2
 import numpy as np
+import onnx
+import onnx_ir as ir
 from pages import rewrite, table
 from peers import first_tile, stock_int8
 from plain_export import plain_export
@@ -25,6 +27,8 @@ import edge
 from edge.data.datasets import load_datasets
 from edge.data.demo import demo_clip, write_demo, write_demo_clip
 from edge.data.samples import runs
+from edge.graph.edit import serialized
+from edge.graph.simplify import simplified
 from edge.runtime.backend import Backend
 from edge.runtime.open_vino import OpenVinoBackend
 from edge.runtime.processor import processor_name, usable_cores
@@ -71,9 +75,11 @@ def peer_timers(inputs: list[np.ndarray]) -> dict[str, Timer]:
 
     stills = [np.ascontiguousarray(inputs[0][:, :1])]
     small = plain_export(Checkpoint.load("cfgmnet-edge").network, inputs[0].shape)
+    small = serialized(simplified(ir.from_proto(onnx.load_from_string(small))))  # NNCF fails on unfolded constants.
     full = plain_export(Checkpoint.load("cfgmnet-full").network, stills[0].shape)
     return {
         "Same weights, stock NNCF and OpenVINO INT8": in_openvino(stock_int8(small, inputs), inputs),
+        "Same weights, OpenVINO's default floats": in_openvino(small, inputs),
         "Same weights, ONNX Runtime FP32": in_onnxruntime(small, inputs),
         "Paper-size network, stock NNCF and OpenVINO INT8": in_openvino(stock_int8(full, stills), stills),
         "Paper-size network, ONNX Runtime FP32": in_onnxruntime(full, stills),

@@ -22,9 +22,9 @@ def widened(presence: Tensor) -> Tensor:
 
 class SparseLoss(Settings):
     target_cells: PositiveInt = 44  # In each step, the mask branch learns from this many cells with a target,
-    alarm_cells: PositiveInt = 10  # and from this many empty ones in which presence is most wrong.
+    alarm_cells: PositiveInt = 14  # and from this many empty ones in which presence is most wrong.
     hard_negatives: PositiveInt = 12  # for each crop
-    alarm_weight: PositiveFloat = 4.0  # Raise it for fewer false alarms, and lower it for fewer misses.
+    alarm_weight: PositiveFloat = 6.0  # Raise it for fewer false alarms, and lower it for fewer misses.
     mask_weight: NonNegativeFloat = 2.0
 
     def cells_to_teach(self, presence: Tensor, truth: Tensor) -> Tensor:
