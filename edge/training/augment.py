@@ -50,7 +50,9 @@ class Augmenter:
             deviation *= NOISY_CAMERA_FACTOR
         self._void_invisible(deviation)
         if self._chance(settings.moving_plant_share if has_history else settings.plant_share):
-            self._plant(deviation)
+            self._plant(self._place_for_a_spot(), _spot(self._random), deviation)
+        elif self._chance(settings.crowd_share):
+            self._plant_a_crowd(deviation)
         if deviation:
             self._add_noise(deviation)
 
@@ -107,10 +109,22 @@ class Augmenter:
         if crop.difference is not None:
             crop.difference += flicker * self._random.uniform(0.2, 1)
 
-    def _plant(self, deviation: float) -> None:
-        """The spot is just bright enough to be seen: against the noise if it moves, and against the clutter if not."""
+    def _plant_a_crowd(self, deviation: float) -> None:
+        """Real frames hold few targets, so without this the network takes a swarm or a formation for texture."""
+        random, spot = self._random, _spot(self._random)
+        spacing, last = random.integers(15, 48), len(self._crop.levels) - SPOT_REACH - 1
+        top, left = random.integers(SPOT_REACH, max(last // 2, SPOT_REACH + 1), 2)
+        rows, columns = np.mgrid[: random.integers(1, 6), : random.integers(3, 10)].reshape(2, -1) * spacing
+        scatter = random.choice((0, spacing // 3))
+        centres = np.column_stack([top + rows, left + columns]) + random.integers(scatter + 1, size=(len(rows), 2))
+        least = random.uniform(30, 90)
+        for centre in centres[centres.max(axis=1) <= last]:
+            self._plant(centre, spot, deviation, least)
+
+    def _plant(self, centre: np.ndarray, spot: np.ndarray, deviation: float, least: float = 0) -> None:
+        """The spot is bright enough to be seen: against the noise if it moves, and against the clutter if not."""
         crop, random = self._crop, self._random
-        region = self._place_for_a_spot()
+        region = tuple(slice(middle - SPOT_REACH, middle + SPOT_REACH + 1) for middle in centre)
         if crop.levels.ndim == 3 or crop.labels[region].any():
             return
         around = crop.levels[region]
@@ -119,17 +133,17 @@ class Augmenter:
             faintest = max(24, 8 * clutter, 5 * deviation)
         else:
             faintest = max(11, 2 * clutter, 4 * deviation, 6 * float(crop.difference[region].std()))
-        height = min(faintest * _log_uniform(random, (1, 4)), 255 - around[SPOT_REACH, SPOT_REACH])
+        wanted = max(faintest, least) if least else faintest * _log_uniform(random, (1, 4))
+        height = min(wanted, 255 - around[SPOT_REACH, SPOT_REACH])
         if height < faintest:
             return
-        spot = _spot(random)
         around += height * spot
         crop.labels[region] = np.where(spot > 0.5, 1, np.where(spot > 0.1, VOID, 0))
         if crop.difference is not None:  # A slow target has left some of itself in the background.
             trail = np.roll(spot, tuple(random.integers(-4, 5, 2)), (0, 1)) * random.uniform(0, 0.3)
             crop.difference[region] += height * (spot - trail)
 
-    def _place_for_a_spot(self) -> tuple[slice, slice]:
+    def _place_for_a_spot(self) -> np.ndarray:
         """A third of the spots lie near the brightest thing in the crop."""
         levels, random = self._crop.levels, self._random
         last = np.array(levels.shape[:2]) - SPOT_REACH - 1
@@ -137,8 +151,7 @@ class Augmenter:
         if self._chance(1 / 3):
             brightest = np.unravel_index(levels.argmax(), levels.shape)[:2]
             centre = np.clip(brightest + random.integers(6, 16, 2) * random.choice((-1, 1), 2), SPOT_REACH, last)
-        row, column = centre
-        return slice(row - SPOT_REACH, row + SPOT_REACH + 1), slice(column - SPOT_REACH, column + SPOT_REACH + 1)
+        return centre
 
     def _noise(self, deviation: float) -> np.ndarray:
         return self._random.standard_normal(self._crop.levels.shape, np.float32) * np.float32(deviation)

@@ -39,6 +39,7 @@ class Augmentation(Settings):
     blank_share: Share = 0.02  # These are replaced by noise with no target.
     small_frame_share: Share = 0.0  # These are cut down to a small frame, and padded as it would be.
     plant_share: Share = 0.0  # These get a faint generated target.
+    crowd_share: Share = 0.0  # These get many bright ones.
     # The rest apply only to a model with history.
     forget_share: Share = 0.15  # These crops of videos are shown as stills.
     pose_share: Share = 0.5  # These empty crops of stills are shown as a video in which nothing moves.
