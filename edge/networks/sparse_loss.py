@@ -23,8 +23,8 @@ def widened(presence: Tensor) -> Tensor:
 class SparseLoss(Settings):
     target_cells: PositiveInt = 44  # In each step, the mask branch learns from this many cells with a target,
     alarm_cells: PositiveInt = 14  # and from this many empty ones in which presence is most wrong.
-    hard_negatives: PositiveInt = 12  # for each crop
-    alarm_weight: PositiveFloat = 6.0  # Raise it for fewer false alarms, and lower it for fewer misses.
+    hard_negatives: PositiveInt = 24  # for each crop
+    alarm_weight: PositiveFloat = 7.0  # Raise it for fewer false alarms, and lower it for fewer misses.
     mask_weight: NonNegativeFloat = 2.0
 
     def cells_to_teach(self, presence: Tensor, truth: Tensor) -> Tensor:
@@ -50,7 +50,7 @@ class SparseLoss(Settings):
         void = F.max_pool2d((truth == VOID).float(), STRIDE)
         near = widened(torch.maximum(target, void))
         # A large target weighs only a little more than a small one.
-        weight = target / F.avg_pool2d(target, 7, 1, 3, divisor_override=1).clamp(min=1) ** 0.6
+        weight = target / F.avg_pool2d(target, 7, 1, 3, divisor_override=1).clamp(min=1) ** 0.75
         sure = torch.full_like(presence, SUREST)
         misses = sum(
             F.binary_cross_entropy_with_logits(logits, sure, weight, reduction="sum") / 2

@@ -41,7 +41,7 @@ class Augmentation(Settings):
     plant_share: Share = 0.0  # These get a faint generated target.
     crowd_share: Share = 0.0  # These get many bright ones.
     # The rest apply only to a model with history.
-    forget_share: Share = 0.15  # These crops of videos are shown as stills.
+    forget_share: Share = 0.08  # These crops of videos are shown as stills.
     pose_share: Share = 0.5  # These empty crops of stills are shown as a video in which nothing moves.
     pan_share: Share = 0.25  # Of crops with history, these have a background that is a little out of place.
     moving_plant_share: Share = 0.12  # Of crops with history, these get a faint generated target that moves.
