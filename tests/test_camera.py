@@ -56,7 +56,9 @@ class Camera:
     def read(self, *size):
         """Returns the frame, or the error's text."""
         command = [self.python, "-c", READ_ONE_FRAME, DEVICE, self.folder / "frame.npz", *map(str, size)]
-        done = subprocess.run(command, env=self.environment, capture_output=True, text=True, timeout=60)
+        done = subprocess.run(
+            command, env=self.environment, cwd=self.folder, capture_output=True, text=True, timeout=60
+        )
         return done.stderr if done.returncode else dict(np.load(self.folder / "frame.npz"))
 
     def run(self, bundle, *options):

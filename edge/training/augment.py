@@ -115,7 +115,7 @@ class Augmenter:
         spacing, last = random.integers(15, 48), len(self._crop.levels) - SPOT_REACH - 1
         top, left = random.integers(SPOT_REACH, max(last // 2, SPOT_REACH + 1), 2)
         rows, columns = np.mgrid[: random.integers(1, 6), : random.integers(3, 10)].reshape(2, -1) * spacing
-        scatter = random.choice((0, spacing // 3))
+        scatter = spacing // 3 if self._chance(0.5) else 0
         centres = np.column_stack([top + rows, left + columns]) + random.integers(scatter + 1, size=(len(rows), 2))
         least = random.uniform(30, 90)
         for centre in centres[centres.max(axis=1) <= last]:
