@@ -34,7 +34,7 @@ from edge.runtime.open_vino import OpenVinoBackend
 from edge.runtime.processor import processor_name, usable_cores
 from edge.training.checkpoint import Checkpoint
 
-ROUNDS, SECONDS_A_TURN, CLIP_FRAMES = 11, 0.15, 60
+ROUNDS, SECONDS_A_TURN, CLIP_FRAMES = 7, 0.15, 60
 OTHER_SIZES = {(256, 256): (8, 16, 16), (640, 512): (8, 8, 8), (1280, 1024): (2, 4, 4)}  # train, tune and test frames
 EDGE = Path(sys.executable).with_name("edge")
 FORWARD, STREAM = "Forward pass", "`stream()`"

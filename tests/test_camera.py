@@ -62,7 +62,7 @@ class Camera:
         return done.stderr if done.returncode else dict(np.load(self.folder / "frame.npz"))
 
     def run(self, bundle, *options):
-        return started(bundle, DEVICE, *options, python=self.python, env=self.environment)
+        return started(bundle, DEVICE, *options, python=self.python, env=self.environment, cwd=self.folder)
 
 
 @pytest.fixture(scope="module")
