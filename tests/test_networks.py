@@ -168,6 +168,11 @@ def test_every_recipe_bounds_its_mixers(name):
     assert mixers and all(f"{mixer}.mixer.bound.weight" in parameters_of(name) for mixer in mixers)
 
 
+def test_the_default_networks_cost_is_counted_at_a_size_too_large_to_run():
+    spec = catalog.load(Recipe, "models", "cfgmnet-edge").network
+    assert 10 < multiply_adds(spec, (3, 1024, 1280)) / multiply_adds(spec, (3, 256, 256)) < 20
+
+
 def test_cells_are_cut_and_pasted_as_plain_slicing_would():
     frames, features, chosen = torch.randn(2, 3, 48, 64), torch.randn(2, 5, 12, 16), torch.tensor([0, 6, 11, 12, 23])
     cells, plane, masks = Cells(frames), torch.randn(2, 1, 48, 64), torch.randn(5, 1, 16, 16)

@@ -46,7 +46,8 @@ class ContrastConv(nn.Conv2d):
         weight = torch.cat([self.weight[:, :1] - means, self.weight[:, 1:]], 1)
         if torch.jit.is_tracing():  # As one constant, so that the exporter folds the batch norm into it.
             weight = torch.tensor(weight.tolist())
-        with torch.autocast(planes.device.type, enabled=False):  # A 16-bit float would blur the faintest contrast.
+        # A 16-bit float would blur the faintest contrast. Costs are counted on the meta device, which has no autocast.
+        with torch.autocast("cuda" if planes.is_cuda else "cpu", enabled=False):
             return F.conv2d(planes, weight, self.bias, self.stride, self.padding)
 
 
