@@ -15,6 +15,7 @@ from edge.networks.joining_conv import JoiningConv
 from edge.networks.mixer import MambaMixer
 from edge.networks.scan import SelectiveScan
 from edge.networks.sparse_cells import Cells
+from edge.networks.sparse_loss import SparseLoss
 from edge.settings import changed
 from edge.training.checkpoint import Checkpoint
 from edge.training.recipe import Recipe
@@ -196,3 +197,10 @@ def test_void_pixels_teach_nothing(name):
     (gradient,) = torch.autograd.grad(network.loss(logits, truth), logits[0])
     half = gradient.shape[2] // 2
     assert gradient[..., :half, :half].any() and not gradient[..., half:, half:].any()
+
+
+def test_a_false_alarm_weighs_more_in_a_frame_with_history():
+    presence, truth = torch.zeros(2, 1, 16, 16, requires_grad=True), torch.zeros(2, 1, 64, 64)
+    has_history = torch.tensor([False, True])[:, None, None, None]
+    SparseLoss(video_caution=3, hard_negatives=256).of_presence(presence, truth, has_history).backward()
+    assert presence.grad[0].min() > 0 and torch.allclose(presence.grad[1], 3 * presence.grad[0])

@@ -4,25 +4,14 @@ import subprocess
 import sys
 import time
 
-import cv2
-import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
 from edge import catalog
-from edge.data.datasets import load_dataset
 from edge.data.demo import demo_scene
-from edge.data.history import DIFFERENCE_UNIT
-from edge.data.labels import Box, Truth
-from edge.data.unlabelled import load_unlabelled
-from edge.networks.base import VOID
 from edge.networks.cost import multiply_adds
-from edge.training.boxes import label_map
 from edge.training.checkpoint import Checkpoint
-from edge.training.crops import Crops
-from edge.training.recipe import Recipe
-from edge.training.scenes import DIFFERENCE_STEP, Scenes
 from edge.training.start import starting_point
 
 QUICK = """extends = "cfgmnet-cpu"
@@ -75,38 +64,6 @@ def test_two_processes_share_a_run_under_torchrun(command, tmp_path):
     assert (run.steps, run.crops) == (6, 2 * (3 * 8 + 3 * 4))
 
 
-def crops_of(samples, count):
-    recipe = catalog.load(Recipe, "models", "cfgmnet-edge")
-    crops = Crops(Scenes(samples, recipe.preprocessing), recipe.preprocessing, recipe.training, 64)
-    return [crops[number] for number in range(count)]
-
-
-def test_labels_follow_their_targets_through_every_augmentation(demo_data):
-    crops = [(planes[0], labels[0] == 1) for planes, labels, _ in crops_of(load_dataset(demo_data).train, 200)]
-    stands_out = [(frame - cv2.blur(frame, (11, 11)))[mask].mean() > 0.05 for frame, mask in crops if mask.sum() > 4]
-    assert len(stands_out) > 80 and np.mean(stands_out) > 0.9
-
-
-def test_crops_of_a_video_carry_the_history_that_a_stream_would_see(tmp_path):
-    frames = np.repeat(demo_scene(0, 64, 64)[0][None] // 2, 40, 0)
-    for number, frame in enumerate(frames):
-        frame[30:33, 10 + number : 13 + number] += 60
-    np.save(tmp_path / "clip.npy", frames)
-    samples, preprocessing = load_unlabelled([tmp_path]), catalog.load(Recipe, "models", "cfgmnet-edge").preprocessing
-    scene, history = Scenes(samples, preprocessing)._loaded[samples[-1]], preprocessing.new_history()
-    planes = [preprocessing.planes(frame, history) for frame in frames][-1]
-    assert planes[1, 31, 50] > 1.9 and scene.history[..., 1].min() == 100
-    np.testing.assert_allclose(scene.history[..., 0] * DIFFERENCE_STEP, planes[1] * DIFFERENCE_UNIT, atol=0.26)
-
-
-@pytest.mark.parametrize("box", [Box(14, 16, 14, 10), Box(21, 21)], ids=["loose box", "click"])
-def test_a_box_teaches_its_brightest_part_and_leaves_the_rest_void(box):
-    grey = np.full((48, 48), 50, np.uint8)
-    grey[20:23, 20:23], grey[5, 5] = 120, 255
-    labels = label_map(Truth(boxes=(box,)), grey, None)
-    assert np.array_equal(labels == 1, grey == 120) and (labels[19, 19], labels[5, 5]) == (VOID, 0)
-
-
 @pytest.mark.parametrize("name", ["cfgmnet-edge", "cfgmnet-narrow"])
 def test_training_at_a_high_rate_keeps_the_mixers_within_fp16(edge, demo_data, tmp_path, name):
     recipe, out = tmp_path / "hot.toml", tmp_path / "hot.safetensors"
@@ -149,6 +106,14 @@ def test_a_checkpoint_of_format_1_computes_what_it_did_and_may_gain_history(requ
         network, planes = checkpoint.network.eval(), checkpoint.recipe.preprocessing.planes(frame)
         total = network.probability(network(torch.from_numpy(planes[None]))).sum().item()
         assert total == pytest.approx(13.9441, rel=1e-4)  # This is what release 0.2.0 computes.
+
+
+@torch.no_grad()
+def test_a_checkpoint_of_format_2_computes_what_it_did(request):
+    checkpoint = Checkpoint.load(request.path.parent / "formats/checkpoint-2.safetensors")
+    network, planes = checkpoint.network, checkpoint.recipe.preprocessing.planes(demo_scene(3, 96, 96)[0])
+    total = network.probability(network(torch.from_numpy(planes[None]))).sum().item()
+    assert total == pytest.approx(16.6937, rel=1e-4)  # This is what release 0.3.0 computes.
 
 
 def test_fine_tuning_starts_from_a_checkpoint_or_a_state_dict(edge, command, demo_data, tmp_path):

@@ -34,8 +34,11 @@ class Network(nn.Module, ABC):
         """The prediction (batch, 1, height, width), from what `forward` returned."""
 
     @abstractmethod
-    def loss(self, logits: list[Tensor], truth: Tensor) -> Tensor:
-        """The training loss against a mask of 1 on targets, 0 elsewhere and VOID where neither counts."""
+    def loss(self, logits: list[Tensor], truth: Tensor, has_history: Tensor | bool = False) -> Tensor:
+        """The training loss against a mask of 1 on targets, 0 elsewhere and VOID where neither counts.
+
+        `has_history` tells for each frame whether it is from a video, where a network may weigh its mistakes otherwise.
+        """
 
     @abstractmethod
     def width_groups(self) -> WidthGroups:

@@ -129,7 +129,7 @@ class CFGMNet(Network):
         mask, presence = torch.cat(logits[:2], 2).float().sigmoid().split(int(logits[0].shape[2]), 2)
         return mask * presence  # eq. 3
 
-    def loss(self, logits: list[Tensor], truth: Tensor) -> Tensor:
+    def loss(self, logits: list[Tensor], truth: Tensor, has_history: Tensor | bool = False) -> Tensor:
         return self.spec.loss(logits[: len(self.heads)], logits[len(self.heads) :], truth)
 
     def width_groups(self) -> WidthGroups:

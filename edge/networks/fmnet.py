@@ -93,7 +93,7 @@ class FMNet(Network):
     def probability(self, logits: list[Tensor]) -> Tensor:
         return upsample(logits[-1].float(), 4).sigmoid()
 
-    def loss(self, logits: list[Tensor], truth: Tensor) -> Tensor:
+    def loss(self, logits: list[Tensor], truth: Tensor, has_history: Tensor | bool = False) -> Tensor:
         """Cross-entropy and IoU, both weighted towards edges, with each coarser level counting half (eq. 22)."""
         is_counted, truth = truth != VOID, truth.clamp(min=0)
         across = F.avg_pool2d(truth, (1, EDGE_WINDOW), 1, (0, EDGE_WINDOW // 2))

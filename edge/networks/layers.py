@@ -46,9 +46,11 @@ class ContrastConv(nn.Conv2d):
         weight = torch.cat([self.weight[:, :1] - means, self.weight[:, 1:]], 1)
         if torch.jit.is_tracing():  # As one constant, so that the exporter folds the batch norm into it.
             weight = torch.tensor(weight.tolist())
-        # A 16-bit float would blur the faintest contrast. Costs are counted on the meta device, which has no autocast.
-        with torch.autocast("cuda" if planes.is_cuda else "cpu", enabled=False):
-            return F.conv2d(planes, weight, self.bias, self.stride, self.padding)
+        device = "cuda" if planes.is_cuda else "cpu"  # Costs are counted on the meta device, which has no autocast.
+        planes = planes.contiguous(memory_format=torch.channels_last)  # Every later layer is faster in this order.
+        with torch.autocast(device, enabled=False):  # A 16-bit float would blur the faintest contrast.
+            contrast = F.conv2d(planes, weight, self.bias, self.stride, self.padding)
+        return contrast.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else contrast
 
 
 class RMSNorm(nn.RMSNorm):

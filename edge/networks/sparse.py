@@ -73,7 +73,6 @@ class MaskBranch(nn.Module):
 
     def forward(self, patches: Tensor, context: Tensor) -> Tensor:
         context = F.interpolate(self.context(context), scale_factor=STRIDE)
-        patches = patches.contiguous(memory_format=torch.channels_last)
         return self.logit(self.layers(F.relu6(self.first(patches) + context)))
 
 
@@ -128,9 +127,10 @@ class SparseCFGMNet(Network):
         capped = torch.minimum(shapes.reshape(-1, STRIDE, width), caps.reshape(-1, 1, width))
         return capped.sigmoid().reshape(shapes.shape)
 
-    def loss(self, logits: list[Tensor], truth: Tensor) -> Tensor:
+    def loss(self, logits: list[Tensor], truth: Tensor, has_history: Tensor | bool = False) -> Tensor:
         presence, outline, masks, chosen = Logits(*logits)
-        return self.spec.loss(presence, outline, masks, chosen, truth)
+        loss = self.spec.loss
+        return loss.of_presence(presence, truth, has_history) + loss.of_shapes(outline, masks, chosen, truth)
 
     def width_groups(self) -> WidthGroups:
         stages = {level: stage for level, stage in self.encoder.items() if isinstance(stage, DoubleConv)}

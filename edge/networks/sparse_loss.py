@@ -25,6 +25,7 @@ class SparseLoss(Settings):
     alarm_cells: PositiveInt = 14  # and from this many empty ones in which presence is most wrong.
     hard_negatives: PositiveInt = 24  # for each crop
     alarm_weight: PositiveFloat = 7.0  # Raise it for fewer false alarms, and lower it for fewer misses.
+    video_caution: PositiveFloat = 1.0  # With history, a false alarm weighs this many times more.
     mask_weight: NonNegativeFloat = 2.0
 
     def cells_to_teach(self, presence: Tensor, truth: Tensor) -> Tensor:
@@ -38,14 +39,15 @@ class SparseLoss(Settings):
         rank = rank.index_add(0, alarms, 4.0 * ~has_target[alarms])
         return rank.topk(min(self.target_cells + self.alarm_cells, len(rank))).indices
 
-    def __call__(self, presence: Tensor, outline: Tensor, masks: Tensor, chosen: Tensor, truth: Tensor) -> Tensor:
+    def of_shapes(self, outline: Tensor, masks: Tensor, chosen: Tensor, truth: Tensor) -> Tensor:
         cells = Cells(truth)
         true_cells = cells.patches(truth, chosen, 0)
         shapes = _shape_loss(masks, true_cells)
         shapes = shapes + OUTLINE_WEIGHT * _shape_loss(cells.patches(outline, chosen, 0), true_cells)
-        return self._presence_loss(presence.float(), truth) + self.mask_weight * shapes
+        return self.mask_weight * shapes
 
-    def _presence_loss(self, presence: Tensor, truth: Tensor) -> Tensor:
+    def of_presence(self, presence: Tensor, truth: Tensor, has_history: Tensor | bool) -> Tensor:
+        presence = presence.float()
         target = F.max_pool2d(truth.clamp(min=0), STRIDE)
         void = F.max_pool2d((truth == VOID).float(), STRIDE)
         near = widened(torch.maximum(target, void))
@@ -57,7 +59,10 @@ class SparseLoss(Settings):
             for logits in (presence, widened(presence))
         )
         alarms = F.softplus(presence)
-        hardest = (alarms * (1 - near)).flatten().topk(self.hard_negatives * len(presence), sorted=False).values
+        caution = 1 + (self.video_caution - 1) * has_history
+        hardest = (
+            (alarms * caution * (1 - near)).flatten().topk(self.hard_negatives * len(presence), sorted=False).values
+        )
         ring = (alarms * (widened(target) - target) * (1 - void)).sum()
         total = misses + self.alarm_weight * hardest.sum() / 2 + RING_WEIGHT * ring / 8
         return total / len(presence)

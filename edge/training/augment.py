@@ -8,11 +8,14 @@ import numpy as np
 from edge.data.agc import BRIGHTEST, automatic_gain
 from edge.data.history import beyond_neighbours
 from edge.networks.base import VOID
+from edge.training.cutouts import Cutout, roughness
 from edge.training.recipe import Augmentation
 
 FAINTEST = 6  # A target with less contrast than this many grey levels counts neither way.
 DARK_GAIN = 0.2, 0.5
 NOISY_CAMERA_SHARE, NOISY_CAMERA_FACTOR = 0.3, 2.0  # History must help where noise hides a target in a still.
+TRANSPLANT_GAIN, TRANSPLANT_CONTRAST = (0.75, 1.2), 5  # The contrast is the least peak over the clutter.
+LOST_PAN_SHARE = 0.15
 SPOT_REACH = 10  # A planted target lies within this many pixels of its centre.
 
 
@@ -40,6 +43,25 @@ class Augmenter:
             crop.known = np.full_like(crop.levels, min(1, self._random.uniform(0, 6)))
         if crop.difference is not None and self._chance(settings.pan_share):
             self._pan(crop.levels - crop.difference)
+        if crop.difference is not None and self._chance(settings.ghost_share):
+            self._add_ghost(crop.difference)
+
+    def transplant(self, cutout: Cutout, may_turn: bool) -> None:
+        """Adds a real target at a random place, if it can be seen there."""
+        crop, random = self._crop, self._random
+        light, mask = cutout
+        if may_turn and self._settings.turn:
+            quarters, direction = random.integers(4), random.choice((-1, 1))
+            light, mask = (np.rot90(part, quarters)[:, ::direction] for part in cutout)
+        top, left = random.integers(np.subtract(crop.labels.shape, mask.shape) + 1)
+        region = np.s_[top : top + mask.shape[0], left : left + mask.shape[1]]
+        if crop.levels.ndim == 3 or crop.labels[region].any():
+            return
+        around = crop.levels[region]
+        lit = np.rint(around + light * _log_uniform(random, TRANSPLANT_GAIN)).clip(0, 255)
+        is_clipped = (lit - around).max() < TRANSPLANT_GAIN[0] * light.max() - 1
+        if not is_clipped and light.max() > TRANSPLANT_CONTRAST * roughness(around):
+            crop.levels[region], crop.labels[region] = lit, mask
 
     def vary_camera(self) -> None:
         settings, crop = self._settings, self._crop
@@ -65,11 +87,20 @@ class Augmenter:
     def _pan(self, background: np.ndarray) -> None:
         """A camera that shakes is out by part of a pixel. One that turns is out by more, which history allows for."""
         is_turning = self._chance(0.5)
-        dx, dy = self._random.normal(0, 0.9 if is_turning else 0.25, 2)
+        deviation = 0.9 if is_turning else 0.25
+        if self._chance(LOST_PAN_SHARE):  # History cannot follow a turn along a plain horizon.
+            deviation *= 4
+        dx, dy = self._random.normal(0, deviation, 2)
         placement = np.array([[1, 0, dx], [0, 1, dy]])
         moved = cv2.warpAffine(background, placement, background.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
         levels = self._crop.levels
         self._crop.difference = beyond_neighbours(levels, moved) if is_turning else levels - moved
+
+    def _add_ghost(self, difference: np.ndarray) -> None:
+        """Something dark that has left is still in the background, so its place seems to have grown brighter."""
+        region = _around(self._place_for_a_spot())
+        if not self._crop.labels[region].any():
+            difference[region] += _spot(self._random) * self._random.uniform(14, 60)
 
     def _expose(self) -> None:
         settings, crop = self._settings, self._crop
@@ -124,11 +155,11 @@ class Augmenter:
     def _plant(self, centre: np.ndarray, spot: np.ndarray, deviation: float, least: float = 0) -> None:
         """The spot is bright enough to be seen: against the noise if it moves, and against the clutter if not."""
         crop, random = self._crop, self._random
-        region = tuple(slice(middle - SPOT_REACH, middle + SPOT_REACH + 1) for middle in centre)
+        region = _around(centre)
         if crop.levels.ndim == 3 or crop.labels[region].any():
             return
         around = crop.levels[region]
-        clutter = float(np.std(around - cv2.blur(around, (7, 7))))
+        clutter = roughness(around)
         if crop.difference is None:
             faintest = max(24, 8 * clutter, 5 * deviation)
         else:
@@ -162,6 +193,10 @@ class Augmenter:
 
 def zoom_factor(settings: Augmentation, random: np.random.Generator) -> float:
     return _log_uniform(random, settings.zoom) if random.random() < settings.zoom_share else 1.0
+
+
+def _around(centre: np.ndarray) -> tuple[slice, ...]:
+    return tuple(slice(middle - SPOT_REACH, middle + SPOT_REACH + 1) for middle in centre)
 
 
 def _spot(random: np.random.Generator) -> np.ndarray:

@@ -7,11 +7,14 @@ from torch.utils.data import Dataset
 from edge.data.history import as_plane
 from edge.data.images import SMALLEST_SIDE
 from edge.data.preprocess import Preprocessing
+from edge.networks.base import VOID
 from edge.training.augment import Augmenter, Crop, zoom_factor
 from edge.training.recipe import Training
 from edge.training.scenes import DIFFERENCE_STEP, Scene, Scenes
 
 JITTER = 16  # A crop may reach this many pixels past the frame, so that the network learns its padding.
+UPRIGHT_SHARE = 0.6
+MOST_DONORS = 6
 BORDERS = {"reflect": cv2.BORDER_REFLECT_101, "edge": cv2.BORDER_REPLICATE}
 
 
@@ -25,27 +28,42 @@ class Crops(Dataset):
     def __getitem__(self, number: int) -> tuple[np.ndarray, np.ndarray, bool]:
         random = np.random.default_rng([self.seed, number])
         scene = self.scenes.draw(random)
-        crop = self._cut(scene, self._placement(random, scene))
+        is_off_centre = scene.data_set in self.settings.upright_outlines
+        is_upright = is_off_centre and random.random() < UPRIGHT_SHARE
+        turn = np.eye(2) if is_upright else self._turn(random)
+        crop = self._cut(scene, self._placement(random, scene, turn))
+        if is_off_centre and not is_upright:
+            _void_outlines(crop.labels)
         augmenter = Augmenter(self.settings, random, crop)
         is_blank = random.random() < self.settings.blank_share
         if is_blank:
             augmenter.blank()
         if self.preprocessing.history:
             augmenter.vary_history()
+        if scene.has_outlines and crop.difference is None and random.random() < self.settings.transplant_share:
+            self._transplant(random, scene.data_set, augmenter)
         augmenter.vary_camera()
         planes, labels = self._planes(crop), crop.labels[None]
         if random.random() < self.settings.small_frame_share:
             planes, labels = self._as_small_frame(random, planes, labels)
         return planes, labels, scene.is_labelled or is_blank
 
-    def _placement(self, random: np.random.Generator, scene: Scene) -> np.ndarray:
+    def _turn(self, random: np.random.Generator) -> np.ndarray:
+        across, down = 2 * random.integers(2, size=2) - 1
+        axes = np.diag([across, down if self.settings.turn else 1])
+        return axes[::-1] if self.settings.turn and random.random() < 0.5 else axes
+
+    def _transplant(self, random: np.random.Generator, data_set: str, augmenter: Augmenter) -> None:
+        """Each data set outlines its targets in its own way, so a target stays in its set."""
+        for _ in range(random.integers(MOST_DONORS) + 1):
+            for cutout in self.scenes.draw_from(data_set, random).cutouts:
+                augmenter.transplant(cutout, may_turn=data_set not in self.settings.upright_outlines)
+
+    def _placement(self, random: np.random.Generator, scene: Scene, turn: np.ndarray) -> np.ndarray:
         """The affine map from the crop's pixels to the frame's."""
         settings, shape = self.settings, scene.labels.shape
         zoom = zoom_factor(settings, random) if settings.zoom_masks or not scene.has_outlines else 1.0
-        across, down = 2 * random.integers(2, size=2) - 1
-        axes = np.diag([across, down if settings.turn else 1]) / zoom
-        if settings.turn and random.random() < 0.5:
-            axes = axes[::-1]
+        axes = turn / zoom
         extent = self.size / zoom
         slack = np.array(shape[::-1]) - extent
         low, high = np.minimum(slack, 0) - JITTER, np.maximum(slack, 0) + JITTER
@@ -91,7 +109,7 @@ class Crops(Dataset):
         self, random: np.random.Generator, planes: np.ndarray, labels: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The frame keeps a target if the crop has one."""
-        sides = random.integers(SMALLEST_SIDE, self.size + 1, 2)
+        sides = np.rint(SMALLEST_SIDE * (self.size / SMALLEST_SIDE) ** random.random(2)).astype(int)
         targets = np.argwhere(labels[0] == 1)
         centre = targets[random.integers(len(targets))] if len(targets) else random.integers(self.size, size=2)
         top, left = np.clip(centre - random.uniform(0.1, 0.9, 2) * sides, 0, self.size - sides).astype(int)
@@ -100,3 +118,8 @@ class Crops(Dataset):
         mode = self.preprocessing.padding
         padded_labels = np.pad(labels[region], padding, mode) if mode == "reflect" else np.pad(labels[region], padding)
         return np.pad(planes[region], padding, mode), padded_labels
+
+
+def _void_outlines(labels: np.ndarray) -> None:
+    cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
+    labels[cv2.morphologyEx((labels == 1).view(np.uint8), cv2.MORPH_GRADIENT, cross) > 0] = VOID

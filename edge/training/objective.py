@@ -14,6 +14,7 @@ class Objective(nn.Module):
         self.network = network.train()
         self.parent = parent.network.eval().requires_grad_(False) if parent else None
         self.parent_planes = parent.recipe.preprocessing.shape[0] if parent else 0
+        self.uses_history = recipe.preprocessing.history
         self.threshold, self.distillation = recipe.threshold, recipe.training.distillation
         # Where bfloat16 is emulated it is slower than FP32.
         self.has_bfloat16 = (
@@ -30,7 +31,8 @@ class Objective(nn.Module):
                 is_known = is_labelled[:, None, None, None] | (truth != 0)  # A planted target is known in any crop.
                 truth = torch.where(is_known, truth, (taught > self.threshold).float())
             logits = self.network.training_logits(frames, truth)
-        loss = self.network.loss(logits, truth)
+        has_history = self.uses_history and frames[:, -1:].amax((2, 3), keepdim=True) > 0
+        loss = self.network.loss(logits, truth, has_history)
         if taught is None:
             return loss
         return loss + self.distillation * self._disagreement(frames, self.network.probability(logits), taught)

@@ -26,6 +26,9 @@ class Augmentation(Settings):
     on_target: Share = 0.6
     on_decoy: Share = 0.0  # Of the other crops, these hold one of the spots that look most like a target.
     turn: bool = True  # This adds vertical flips and quarter turns to the horizontal flips.
+    # The masks of the data sets with these folder names are off centre in one direction, which a flip would reverse.
+    # Most of their crops stay upright, and the others teach no outline.
+    upright_outlines: tuple[str, ...] = ()
     zoom_share: Share = 0.2
     zoom: tuple[PositiveFloat, PositiveFloat] = (0.8, 1.6)
     zoom_masks: bool = True  # If false, only frames with boxes are zoomed, since zooming roughens an outline.
@@ -40,10 +43,12 @@ class Augmentation(Settings):
     small_frame_share: Share = 0.0  # These are cut down to a small frame, and padded as it would be.
     plant_share: Share = 0.0  # These get a faint generated target.
     crowd_share: Share = 0.0  # These get many bright ones.
+    transplant_share: Share = 0.0  # These crops of frames with masks get targets from other frames of their data set.
     # The rest apply only to a model with history.
     forget_share: Share = 0.08  # These crops of videos are shown as stills.
     pose_share: Share = 0.5  # These empty crops of stills are shown as a video in which nothing moves.
     pan_share: Share = 0.25  # Of crops with history, these have a background that is a little out of place.
+    ghost_share: Share = 0.0  # Of crops with history, these get a spot in the difference that the frame lacks.
     moving_plant_share: Share = 0.12  # Of crops with history, these get a faint generated target that moves.
 
 

@@ -1,7 +1,7 @@
 """The frames that crops are cut from, each with its labels and, if it comes from a video, its history."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ from edge.data.preprocess import Preprocessing
 from edge.data.samples import Sample, read_samples, runs
 from edge.progress import progress
 from edge.training.boxes import label_map
+from edge.training.cutouts import Cutout, cutouts
 
 CACHE_BYTES = 768 << 20  # This much of decoded stills is kept.
 VIDEO_PIXELS = 400_000_000  # Videos are thinned to this many pixels, of four bytes each.
@@ -27,11 +28,13 @@ DECOYS = 12
 
 @dataclass(frozen=True)
 class Scene:
+    data_set: str  # This is its folder's name.
     levels: np.ndarray
     labels: np.ndarray  # int8, as `label_map` gives them
     is_labelled: bool
     has_outlines: bool  # Its labels are a mask, not boxes.
     targets: np.ndarray  # These are the flat places of target pixels.
+    cutouts: list[Cutout]
     decoys: np.ndarray  # These are the flat places of the spots that look most like a target but are none.
     history: np.ndarray | None  # int8 (height, width, 2): the difference in steps, and "known" from 0 to 100
 
@@ -52,13 +55,22 @@ class Scenes:
         self._load_videos([sample for sample in samples if sample.clip])
         self.samples = [sample for sample in samples if not sample.clip or sample in self._loaded]
         self._odds = np.cumsum(self._weights(samples, data_weights or {}))
+        self._data_sets = defaultdict(list)
+        for sample in self.samples:
+            self._data_sets[_data_set(sample)].append(sample)
 
     def draw(self, random: np.random.Generator) -> Scene:
-        sample = self.samples[np.searchsorted(self._odds, random.uniform(0, self._odds[-1]))]
+        return self._read(self.samples[np.searchsorted(self._odds, random.uniform(0, self._odds[-1]))])
+
+    def draw_from(self, data_set: str, random: np.random.Generator) -> Scene:
+        samples = self._data_sets[data_set]
+        return self._read(samples[random.integers(len(samples))])
+
+    def _read(self, sample: Sample) -> Scene:
         if sample in self._loaded:
             return self._loaded[sample]
         _, frame, truth = next(read_samples([sample]))
-        scene = self._scene(frame, truth, None)
+        scene = self._scene(sample, frame, truth, None)
         if self._cached_bytes < CACHE_BYTES:
             self._loaded[sample] = scene
             self._cached_bytes += scene.size
@@ -73,7 +85,7 @@ class Scenes:
                 for sample, frame, truth in read_samples(run):
                     planes = self._preprocessing.planes(frame, history) if history else None
                     if done % stride == 0:
-                        self._loaded[sample] = self._scene(frame, truth, planes)
+                        self._loaded[sample] = self._scene(sample, frame, truth, planes)
                     done += 1
                     update(done / len(samples), "")
 
@@ -87,14 +99,14 @@ class Scenes:
             return max(CLIP_WEIGHT, lengths[sample.recording] / FRAMES_FOR_A_STILL) / kept[sample.recording]
 
         weights = np.array([weight(sample) for sample in self.samples])
-        weights *= [data_weights.get(sample.name.partition("/")[0], 1.0) for sample in self.samples]
+        weights *= [data_weights.get(_data_set(sample), 1.0) for sample in self.samples]
         is_labelled = np.array([sample.is_labelled for sample in self.samples])
         for chosen, share in ((is_labelled, 1 - UNLABELLED_SHARE), (~is_labelled, UNLABELLED_SHARE)):
             if chosen.any():
                 weights[chosen] *= share / weights[chosen].sum()
         return weights
 
-    def _scene(self, frame: np.ndarray, truth: Truth | None, planes: np.ndarray | None) -> Scene:
+    def _scene(self, sample: Sample, frame: np.ndarray, truth: Truth | None, planes: np.ndarray | None) -> Scene:
         levels, history, difference = self._preprocessing.levels(frame), None, None
         grey = to_grey(levels)
         if planes is not None:
@@ -108,7 +120,15 @@ class Scenes:
             labels = cv2.resize(labels, (grey.shape[1], grey.shape[0]), interpolation=cv2.INTER_NEAREST_EXACT)
         has_outlines = truth is not None and truth.mask is not None
         targets = np.flatnonzero(labels == 1)
-        return Scene(levels, labels, truth is not None, has_outlines, targets, _decoys(grey, labels), history)
+        lifted = cutouts(grey, labels == 1) if has_outlines else []
+        decoys = _decoys(grey, labels)
+        return Scene(
+            _data_set(sample), levels, labels, truth is not None, has_outlines, targets, lifted, decoys, history
+        )
+
+
+def _data_set(sample: Sample) -> str:
+    return sample.name.partition("/")[0]
 
 
 def _decoys(grey: np.ndarray, labels: np.ndarray) -> np.ndarray:
