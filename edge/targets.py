@@ -32,6 +32,8 @@ class Target(Settings):
     least_int8_channels: PositiveInt = 1  # narrower layers stay float
     machine: Literal["aarch64", "x86_64"] | None = None  # the only kind of processor that counts as this target
 
+    int8_frames: bool = False  # Layers that read the frame are INT8 too, where that keeps every grey level.
+
     # Capabilities.
     float_precision: Literal["fp16", "fp32"] = "fp32"  # of the layers and scales that are not INT8 in an INT8 graph
     unsigned_activations: bool = True  # otherwise, activations are signed and symmetric

@@ -10,12 +10,12 @@ from edge.data.datasets import load_datasets
 from edge.data.demo import demo_clip, demo_scene, write_demo_clip
 from edge.data.preprocess import Preprocessing
 from edge.errors import EdgeError
-from edge.graph.edit import parsed, weighted_layers
+from edge.graph.edit import parsed, weighted_layers, weights
 from edge.pipeline.graphs import Calibration
 from edge.pipeline.loading import load_model
 from edge.quantize import calibration, search
 from edge.quantize.layers import lone_layers
-from edge.quantize.quantizer import int8_plan, prepared
+from edge.quantize.quantizer import int8_graph, int8_plan, prepared
 from edge.quantize.recipe import CalibrationRecipe
 from edge.quantize.rounding import rounded
 from edge.targets import Target
@@ -135,3 +135,19 @@ def test_compensated_rounding_beats_plain_rounding_on_inputs_that_share_a_backgr
     ours = rounded(steps, inputs.T @ inputs, limit=64)
     errors = [np.linalg.norm(inputs @ (integers - steps).T) for integers in (ours, np.rint(steps))]
     assert errors[0] < 0.4 * errors[1] and np.abs(ours).max() <= 64 and (ours == np.rint(ours)).all()
+
+
+@pytest.mark.parametrize(
+    ("target", "mean", "is_int8"), [("cpu", 128 / 255, True), ("cpu", 0.5, False), ("jetson-orin", 128 / 255, False)]
+)
+def test_the_frame_is_int8_only_where_that_keeps_every_grey_level(target, mean, is_int8):
+    model = load_model("cfgmnet-edge", {"size": (48, 48), "mean": [mean]})
+    dark_tile = model.preprocessing.planes(demo_scene(1, 48, 48)[0] // 4)[None, None]
+    source = prepared(model.graph(), catalog.load(Target, "targets", target), dark_tile, RECIPE)
+    graph = parsed(int8_graph(int8_plan(source, model.preprocessing.level_step)).onnx).graph
+    quantizers = [node for node in graph.inputs[0].consumers() if node.op_type == "QuantizeLinear"]
+    assert len(quantizers) == is_int8
+    for node in quantizers:
+        levels = np.arange(256, dtype=np.uint8)[None]
+        steps = model.preprocessing.normalize(levels)[0] / weights(node) + weights(node, 2)
+        np.testing.assert_allclose(steps, levels, atol=0.01)

@@ -9,7 +9,7 @@ from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from edge.data.agc import as_eight_bit, automatic_gain, fixed_window
 from edge.data.gaps import filled
-from edge.data.history import History
+from edge.data.history import DIFFERENCE_UNIT, LARGEST_DIFFERENCE, History
 from edge.data.images import LARGEST_SIDE, SMALLEST_SIDE, to_grey
 from edge.errors import EdgeError
 from edge.settings import Settings, changed
@@ -50,6 +50,14 @@ class Preprocessing(Settings):
     def shape(self) -> tuple[int, int, int]:
         """The network's input: planes, height and width."""
         return self.channels + HISTORY_PLANES * self.history, self.size[1], self.size[0]
+
+    @property
+    def level_step(self) -> float | None:
+        """One grey level in the input's units, if 8-bit numbers of that step can hold a frame and its history."""
+        step = 1 / (255 * self.std[0])
+        is_centred = math.isclose(255 * self.mean[0], 128, abs_tol=0.01)
+        holds_history = 128 * step >= LARGEST_DIFFERENCE / DIFFERENCE_UNIT
+        return step if self.history and is_centred and holds_history else None
 
     def adapted(self, changes: dict[str, Any], size_multiple: int) -> "Preprocessing":
         """With a user's changes, and the size rounded up to what the network takes."""

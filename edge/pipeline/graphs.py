@@ -116,7 +116,8 @@ class Quantization:
         if "int8" in self.precisions:
             say("Making the INT8 graph.")
             self.tuning.judge.use_fp32(graphs["fp32"].onnx)
-            graphs["int8"] = search(int8_plan(source), self.tuning.verdict, self._tune_tiles)
+            plan = int8_plan(source, model.preprocessing.level_step)
+            graphs["int8"] = search(plan, self.tuning.verdict, self._tune_tiles)
         return graphs
 
     def _tune_tiles(self) -> np.ndarray:

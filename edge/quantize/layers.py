@@ -6,13 +6,16 @@ import onnx_ir as ir
 
 from edge.graph.cost import multiply_adds
 from edge.graph.edit import WEIGHTED, constant, is_named, operand, weighted_layers, weights
+from edge.quantize.placement import origin_of
 from edge.targets import Target
 
 SMALL_SHARE = 0.05  # A layer with less than this share of the multiply-adds is small.
 
 
-def unsuited_to_int8(model: ir.Model, target: Target, float_names: tuple[str, ...]) -> dict[str, str]:
-    """Returns the layers that stay in float, each with the reason."""
+def unsuited_to_int8(
+    model: ir.Model, target: Target, float_names: tuple[str, ...], int8_readers: Collection[str] = ()
+) -> dict[str, str]:
+    """Returns the layers that stay in float, each with the reason. `int8_readers` may read the frame in INT8."""
     layers, reasons = weighted_layers(model), {}
     feeding_others = {source for layer in layers.values() for source in _sources(operand(layer, 0))}
     for name, layer in layers.items():
@@ -23,13 +26,18 @@ def unsuited_to_int8(model: ir.Model, target: Target, float_names: tuple[str, ..
             reasons[name] = "not a plain linear layer"
         elif layer.op_type == "ConvTranspose" and (groups > 1 or not target.int8_transposed_convolutions):
             reasons[name] = "this transposed convolution does not build reliably in INT8"
-        elif set(_sources(operand(layer, 0))) == {None}:
+        elif set(_sources(operand(layer, 0))) == {None} and name not in int8_readers:
             reasons[name] = "reads the frame, which may have more than 8 bits"
         elif min(kernel.shape[:2]) < target.least_int8_channels:
             reasons[name] = "too narrow to gain from INT8 on this target"
         elif target.quantized_outputs and layer not in feeding_others:
             reasons[name] = "gives logits, which this target's INT8 layers would round"
     return reasons
+
+
+def frame_readers(model: ir.Model) -> list[str]:
+    """Returns the layers that read the frame's own values, whole or in patches."""
+    return [name for name, layer in weighted_layers(model).items() if origin_of(operand(layer, 0)).is_graph_input()]
 
 
 def lone_layers(model: ir.Model, int8_layers: Collection[str]) -> dict[str, str]:

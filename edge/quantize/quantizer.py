@@ -18,8 +18,8 @@ from edge.graph.cost import multiply_adds_by_precision
 from edge.graph.edit import serialized, weighted_layers
 from edge.graph.rewrites import rewritten
 from edge.quantize.half import fp32_nodes, to_half
-from edge.quantize.layers import lone_layers, unsuited_to_int8
-from edge.quantize.qdq import LayerScales, with_int8
+from edge.quantize.layers import frame_readers, lone_layers, unsuited_to_int8
+from edge.quantize.qdq import LayerScales, Range, with_int8
 from edge.quantize.ranges import calibrate
 from edge.quantize.recipe import CalibrationRecipe
 from edge.targets import Precision, Target
@@ -67,14 +67,19 @@ def float_graph(source: Source, precision: Literal["fp16", "fp32"]) -> Graph:
     return replace(graph, float_layers=source.fp32_layers) if precision == "fp16" else graph
 
 
-def int8_plan(source: Source) -> Int8Plan:
+def int8_plan(source: Source, level_step: float | None = None) -> Int8Plan:
+    """`level_step` is one grey level in the input's units, if the input lies on an 8-bit grid of that step."""
     recipe, target = source.recipe, source.target
-    float_layers = unsuited_to_int8(source.model, target, recipe.float_layers + recipe.fp32_layers)
+    readers = frame_readers(source.model) if level_step and target.int8_frames else []
+    float_layers = unsuited_to_int8(source.model, target, recipe.float_layers + recipe.fp32_layers, readers)
     if target.float_precision == "fp16":
         float_layers |= source.fp32_layers
     wanted = [name for name in weighted_layers(source.model) if name not in float_layers]
     scales = calibrate(source.model, wanted, source.tiles, recipe, target.weight_bits)
     float_layers |= {name: "NNCF found no range for it" for name in wanted if name not in scales}
+    if level_step:
+        grid = Range(127 * level_step, is_unsigned=False)
+        scales |= {name: replace(scales[name], input_range=grid) for name in readers if name in scales}
     return Int8Plan(source, scales, float_layers)
 
 
