@@ -9,7 +9,6 @@ gate's own code decides on each.
 
 import argparse
 import itertools
-import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import numpy_helper
+from pages import rewrite, table
 from plain_unet import write_plain_unet
 
 import edge
@@ -36,8 +36,6 @@ from edge.pipeline.models import Model
 from edge.runtime.predictor import Predictor
 from edge.runtime.registry import runtime_for
 
-DOCS = Path(__file__).parent.parent / "docs/gate.md"
-TABLE = re.compile(r"(<!-- measure_gate -->\n).*?(<!-- /measure_gate -->)", re.DOTALL)
 SIZES = 15, 30, 86
 VIEWS = 48  # The gate may score more views of a small set, so this errs on the side of more wrong verdicts.
 COARSER_BY, MOST_STEPS = 1.7, 8
@@ -50,21 +48,16 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=300, help="test sets of each size")
     arguments = parser.parse_args()
     splits = load_datasets([arguments.data])
-    lines = [
-        "| Model | Engine | True drift, mIoU | Outcome | " + " | ".join(f"{size} frames" for size in SIZES) + " |",
-        "| --- " * (4 + len(SIZES)) + "|",
-    ]
+    headings = ["Model", "Engine", "True drift, mIoU", "Outcome", *(f"{size} frames" for size in SIZES)]
+    lines = []
     with tempfile.TemporaryDirectory() as scratch:
         unet = write_plain_unet(Path(scratch) / "unet.onnx", splits.train)
         for title, source in {"`cfgmnet-edge`": "cfgmnet-edge", "A plain U-Net, as ONNX": unet}.items():
             folder = Path(tempfile.mkdtemp(dir=scratch))
             model, bundle = built(source, arguments.data, folder / "bundle")
             engines = scored_engines(model, bundle, splits.test, folder)
-            for row in rows(engines, arguments.draws):
-                lines.append(f"| {title} | {row} |")
-                print(lines[-1], flush=True)
-    table = "\n".join(lines) + "\n"
-    DOCS.write_text(TABLE.sub(lambda marks: marks[1] + table + marks[2], DOCS.read_text()))
+            lines += [[title, *row] for row in rows(engines, arguments.draws)]
+    rewrite("gate.md", "measure_gate", table(headings, lines))
 
 
 def built(source: str | Path, data: Path, out: Path) -> tuple[Model, Bundle]:
@@ -106,7 +99,7 @@ def coarser(graph: bytes, factor: float) -> bytes:
     return model.SerializeToString()
 
 
-def rows(engines: Sequence[Evidence], draws: int) -> Iterator[str]:
+def rows(engines: Sequence[Evidence], draws: int) -> Iterator[list[str]]:
     budget = BUDGETS.quantization.miou
     cases = [
         ("INT8, as built", engines[0], False),
@@ -116,7 +109,7 @@ def rows(engines: Sequence[Evidence], draws: int) -> Iterator[str]:
     for title, engine, counts_passes in cases:
         shares = [share_passed(engine, size, draws) for size in SIZES]
         cells = [f"{share if counts_passes else 1 - share:.1%}" for share in shares]
-        yield " | ".join([title, f"{drift(engine):.2f}", "passes" if counts_passes else "fails", *cells])
+        yield [title, f"{drift(engine):.2f}", "passes" if counts_passes else "fails", *cells]
 
 
 def drift(engine: Evidence) -> float:

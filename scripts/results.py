@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from pages import rewrite, table
@@ -26,7 +27,6 @@ from edge.data.labels import Truth
 from edge.gate.scoring import score_cases, score_samples
 from edge.graph.edit import serialized
 from edge.graph.export import export
-from edge.metrics.components import find_detections
 from edge.metrics.task import Summary
 from edge.metrics.tasks import TASKS
 from edge.networks.base import Network
@@ -126,12 +126,15 @@ def robustness(root: Path, engine: Predictor, larger: Predictor) -> None:
 
 
 def crops(cases: Sequence[Case], width: int, height: int) -> Iterator[Case]:
+    """Only the target in the middle counts, since the crop's edge may cut its neighbours."""
     for case in cases:
-        for target in find_detections(case.truth.mask):
-            top = int(np.clip(target.y - height // 2, 0, case.frame.shape[0] - height))
-            left = int(np.clip(target.x - width // 2, 0, case.frame.shape[1] - width))
+        _, targets, _, centroids = cv2.connectedComponentsWithStats(case.truth.mask.view(np.uint8))
+        for number, (x, y) in enumerate(centroids[1:], 1):
+            top = int(np.clip(y - height // 2, 0, case.frame.shape[0] - height))
+            left = int(np.clip(x - width // 2, 0, case.frame.shape[1] - width))
             region = np.s_[top : top + height, left : left + width]
-            yield replace(case, frame=case.frame[region], truth=Truth(case.truth.mask[region].copy()))
+            mask = targets[region] == number
+            yield replace(case, frame=case.frame[region], truth=Truth(mask, void=case.truth.mask[region] & ~mask))
 
 
 @torch.no_grad()
