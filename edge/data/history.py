@@ -34,13 +34,19 @@ class History:
     def __init__(self) -> None:
         self.shift = 0.0, 0.0  # The scene moved by this many pixels, right and down, in the last frame.
         self._background = self._known = np.zeros((0, 0), np.float32)
+        # A large frame's arrays take longer to allocate than to fill, so these are used again for each frame.
+        self._frame = self._spare = self._background
         self._age = self._turning = self._settling = 0
         self._slack = 0.0, 0.0  # The background moves by whole pixels only, which never blurs it. This is the rest.
 
     def advance(self, levels: np.ndarray, difference: np.ndarray, known: np.ndarray) -> None:
         """Takes a frame's grey levels, and fills the network's two history planes."""
-        frame = levels.astype(np.float32, copy=False)
-        change = _fitted(self._background, frame) if frame.shape == self._background.shape else None
+        has_same_size = levels.shape == self._frame.shape
+        if not has_same_size:
+            self._frame, self._spare, self._background, self._known = np.empty((4, *levels.shape), np.float32)
+        frame = self._frame
+        frame[...] = levels
+        change = _fitted(self._background, frame) if has_same_size else None
         if change is None:
             self._restart(frame)
             difference[...] = known[...] = 0
@@ -52,14 +58,17 @@ class History:
             self._settling -= 1
         known[...] = self._known
 
-        rise = cv2.subtract(frame, self._background)
-        as_plane(beyond_neighbours(frame, self._background) if self._turning else rise, difference)
+        if self._turning:
+            as_plane(beyond_neighbours(frame, self._background, self._spare, difference), difference)
+        rise = cv2.subtract(frame, self._background, self._spare)
+        if not self._turning:
+            as_plane(rise, difference)
         cv2.threshold(rise, LARGEST_RISE, 0, cv2.THRESH_TRUNC, rise)
         cv2.scaleAdd(rise, 1 / self._age, self._background, self._background)
         self._turning = max(self._turning - 1, 0)
 
     def _restart(self, frame: np.ndarray) -> None:
-        self._background, self._known = frame.copy(), np.zeros_like(frame)
+        self._background[...], self._known[...] = frame, 0
         self._age, self._turning, self._settling = 1, 0, SETTLING_FRAMES
         self.shift = self._slack = 0.0, 0.0
 
@@ -69,16 +78,22 @@ class History:
         self.shift = change.dx - self._slack[0], change.dy - self._slack[1]
         self._slack = change.dx - right, change.dy - down
         if right or down:
-            self._background = _moved(self._background, right, down, frame.copy())
-            self._known = _moved(self._known, right, down, np.zeros_like(frame))
+            self._spare[...] = frame
+            self._background, self._spare = _moved(self._background, right, down, self._spare), self._background
+            self._spare[...] = 0
+            self._known, self._spare = _moved(self._known, right, down, self._spare), self._known
             self._turning = self._settling = SETTLING_FRAMES
 
 
-def beyond_neighbours(frame: np.ndarray, background: np.ndarray) -> np.ndarray:
+def beyond_neighbours(
+    frame: np.ndarray, background: np.ndarray, spare: np.ndarray | None = None, out: np.ndarray | None = None
+) -> np.ndarray:
     """The part of the difference that an error of one pixel in the background's place cannot explain."""
     neighbours = np.ones((3, 3), np.uint8)
-    darkest, brightest = cv2.erode(background, neighbours), cv2.dilate(background, neighbours)
-    return cv2.subtract(frame, cv2.min(cv2.max(frame, darkest), brightest))
+    darkest = cv2.erode(background, neighbours, out)
+    brightest = cv2.dilate(background, neighbours, spare)
+    explained = cv2.min(cv2.max(frame, darkest, darkest), brightest, darkest)
+    return cv2.subtract(frame, explained, explained)
 
 
 def as_plane(difference: np.ndarray, out: np.ndarray) -> None:
@@ -120,7 +135,10 @@ def _fitted(background: np.ndarray, frame: np.ndarray) -> Change | None:
 
 def _thumbnail(picture: np.ndarray, scale: int) -> np.ndarray:
     height, width = picture.shape[0] // scale, picture.shape[1] // scale
-    return cv2.resize(picture[: height * scale, : width * scale], (width, height), interpolation=cv2.INTER_AREA)
+    picture = picture[: height * scale, : width * scale]
+    if scale > 2 and scale % 2 == 0:  # OpenCV has a much faster path for halving.
+        return _thumbnail(cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), scale // 2)
+    return cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
 
 
 def _step(predicted: np.ndarray, seen: np.ndarray) -> Change:
