@@ -61,7 +61,7 @@ def test_a_transplanted_target_brings_its_light_and_mask_but_not_its_background(
     crop = Crop(np.full((64, 64), 20, np.float32), np.zeros((64, 64), np.int8))
     Augmenter(Augmentation(), np.random.default_rng(0), crop).transplant(*cutouts(grey, mask), may_turn=True)
     added = crop.levels - 20
-    assert 60 <= added.max() <= 96 and np.array_equal(crop.labels == 1, added > added.max() * 30 / 80)
+    assert 63 <= added.max() <= 96 and np.array_equal(crop.labels == 1, added > added.max() * 30 / 80)
     assert np.abs(added[cv2.dilate(crop.labels.view(np.uint8), np.ones((5, 5))) == 0]).max() <= 1
 
 
@@ -88,11 +88,3 @@ def test_outlines_that_are_off_centre_are_taught_in_one_direction_only(tmp_path,
             brightest = np.unravel_index(planes[0].argmax(), planes[0].shape)
             offsets.add(tuple(np.argwhere(labels[0] == 1).mean(0) - brightest))
     assert len(offsets) == directions and (-1, -1) in offsets
-
-
-def test_a_ghost_is_in_the_difference_alone_and_is_no_target():
-    levels = np.full((64, 64), 90, np.float32)
-    crop = Crop(levels.copy(), np.zeros((64, 64), np.int8), 0 * levels, 0 * levels + 1)
-    settings = Augmentation(forget_share=0, pan_share=0, ghost_share=1)
-    Augmenter(settings, np.random.default_rng(0), crop).vary_history()
-    assert crop.difference.max() >= 14 and np.array_equal(crop.levels, levels) and not crop.labels.any()

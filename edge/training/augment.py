@@ -14,8 +14,8 @@ from edge.training.recipe import Augmentation
 FAINTEST = 6  # A target with less contrast than this many grey levels counts neither way.
 DARK_GAIN = 0.2, 0.5
 NOISY_CAMERA_SHARE, NOISY_CAMERA_FACTOR = 0.3, 2.0  # History must help where noise hides a target in a still.
-TRANSPLANT_GAIN, TRANSPLANT_CONTRAST = (0.75, 1.2), 5  # The contrast is the least peak over the clutter.
-LOST_PAN_SHARE = 0.15
+TRANSPLANT_GAIN, TRANSPLANT_CONTRAST = (0.8, 1.2), 7  # The contrast is the least peak over the clutter.
+LOST_PAN_SHARE = 0.1
 SPOT_REACH = 10  # A planted target lies within this many pixels of its centre.
 
 
@@ -43,8 +43,6 @@ class Augmenter:
             crop.known = np.full_like(crop.levels, min(1, self._random.uniform(0, 6)))
         if crop.difference is not None and self._chance(settings.pan_share):
             self._pan(crop.levels - crop.difference)
-        if crop.difference is not None and self._chance(settings.ghost_share):
-            self._add_ghost(crop.difference)
 
     def transplant(self, cutout: Cutout, may_turn: bool) -> None:
         """Adds a real target at a random place, if it can be seen there."""
@@ -95,12 +93,6 @@ class Augmenter:
         moved = cv2.warpAffine(background, placement, background.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
         levels = self._crop.levels
         self._crop.difference = beyond_neighbours(levels, moved) if is_turning else levels - moved
-
-    def _add_ghost(self, difference: np.ndarray) -> None:
-        """Something dark that has left is still in the background, so its place seems to have grown brighter."""
-        region = _around(self._place_for_a_spot())
-        if not self._crop.labels[region].any():
-            difference[region] += _spot(self._random) * self._random.uniform(14, 60)
 
     def _expose(self) -> None:
         settings, crop = self._settings, self._crop
@@ -155,7 +147,7 @@ class Augmenter:
     def _plant(self, centre: np.ndarray, spot: np.ndarray, deviation: float, least: float = 0) -> None:
         """The spot is bright enough to be seen: against the noise if it moves, and against the clutter if not."""
         crop, random = self._crop, self._random
-        region = _around(centre)
+        region = tuple(slice(middle - SPOT_REACH, middle + SPOT_REACH + 1) for middle in centre)
         if crop.levels.ndim == 3 or crop.labels[region].any():
             return
         around = crop.levels[region]
@@ -193,10 +185,6 @@ class Augmenter:
 
 def zoom_factor(settings: Augmentation, random: np.random.Generator) -> float:
     return _log_uniform(random, settings.zoom) if random.random() < settings.zoom_share else 1.0
-
-
-def _around(centre: np.ndarray) -> tuple[slice, ...]:
-    return tuple(slice(middle - SPOT_REACH, middle + SPOT_REACH + 1) for middle in centre)
 
 
 def _spot(random: np.random.Generator) -> np.ndarray:

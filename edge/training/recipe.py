@@ -48,7 +48,6 @@ class Augmentation(Settings):
     forget_share: Share = 0.08  # These crops of videos are shown as stills.
     pose_share: Share = 0.5  # These empty crops of stills are shown as a video in which nothing moves.
     pan_share: Share = 0.25  # Of crops with history, these have a background that is a little out of place.
-    ghost_share: Share = 0.0  # Of crops with history, these get a spot in the difference that the frame lacks.
     moving_plant_share: Share = 0.12  # Of crops with history, these get a faint generated target that moves.
 
 
