@@ -40,7 +40,7 @@ class Crops(Dataset):
             augmenter.blank()
         if self.preprocessing.history:
             augmenter.vary_history()
-        if scene.has_outlines and crop.difference is None and random.random() < self.settings.transplant_share:
+        if crop.difference is None and random.random() < self.settings.transplant_shares.get(scene.data_set, 0):
             self._transplant(random, scene.data_set, augmenter)
         augmenter.vary_camera()
         planes, labels = self._planes(crop), crop.labels[None]

@@ -43,7 +43,8 @@ class Augmentation(Settings):
     small_frame_share: Share = 0.0  # These are cut down to a small frame, and padded as it would be.
     plant_share: Share = 0.0  # These get a faint generated target.
     crowd_share: Share = 0.0  # These get many bright ones.
-    transplant_share: Share = 0.0  # These crops of frames with masks get targets from other frames of their data set.
+    # For each data set with masks, by its folder's name: these crops get targets from other frames of that set.
+    transplant_shares: dict[str, Share] = Field(default_factory=dict)
     # The rest apply only to a model with history.
     forget_share: Share = 0.08  # These crops of videos are shown as stills.
     pose_share: Share = 0.5  # These empty crops of stills are shown as a video in which nothing moves.
