@@ -54,7 +54,7 @@ def test_the_cpu_engine_for_sirst_is_verified_in_int8(sirst_bundle):
     report = read(sirst_bundle)
     assert (report["status"], report["precision"]) == ("verified", "int8")
     scores = report["stages"]["engine"]
-    assert scores["miou"] >= 74 and scores["found"] >= 102 and scores["targets"] == 109
+    assert scores["miou"] >= 78 and scores["found"] >= 105 and scores["targets"] == 109
     assert report["multiply_add_shares"]["int8"] > 80
 
 
