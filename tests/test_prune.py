@@ -93,13 +93,13 @@ def test_pruning_on_unlabelled_frames_gives_a_smaller_network_that_follows_its_p
     recipe, out = tmp_path / "smaller.toml", tmp_path / "small.safetensors"
     recipe.write_text(
         'extends = "cfgmnet-edge"\n[network.widths]\nencoder5_hidden = 48\nmamba5_inner = 8\nmamba5_states = 2\n'
-        "[training]\nphases = [{ crop = 64, batch = 4 }]\nlearning_rate = 3e-4\nevaluations = 1\n"
+        "[training]\nphases = [{ crop = 128, batch = 4 }]\nlearning_rate = 3e-4\nevaluations = 1\n"
     )
     frames = ["--unlabelled", demo_data / "images"]
     edge("prune", "--checkpoint", "cfgmnet-edge", "--model", recipe, *frames, "--steps", 30, "--out", out)
     child = Checkpoint.load(out)
     assert child.network.mamba["5"].mixer.A_log.shape == (8, 2)
-    assert child.provenance.runs[-1].distilled and child.provenance.runs[-1].tune["miou"] > 50
+    assert child.provenance.runs[-1].distilled and child.provenance.runs[-1].tune["miou"] > 65
     inherited = Checkpoint.load("cfgmnet-edge").provenance.trained_on
     assert len(child.provenance.trained_on) == len(inherited) + 56 // 2  # the rest is left for tuning and for a gate
 
