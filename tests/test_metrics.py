@@ -214,7 +214,7 @@ def test_the_binomial_interval_is_exact(events, trials):
 
 
 def test_one_percent_takes_299_trials_to_resolve():
-    assert trials_to_resolve(0.01) == 299 < trials_to_resolve(0.01, seen=0.004)
+    assert trials_to_resolve(0.01) == 299 < trials_to_resolve(0.01, seen=0.004) <= trials_to_resolve(0.01, 0.02) < 2000
     assert binomial_interval(0, 299)[1] < 0.01 < binomial_interval(0, 298)[1]
 
 

@@ -50,8 +50,8 @@ def trials_to_resolve(limit: float, seen: float = 0.0) -> int:
     if not 0 < limit < 1:
         return 1
     trials = math.ceil(math.log(2 * TAIL) / math.log1p(-limit))
-    most = 30 * trials
-    while trials < most and binomial_interval(seen * trials, trials)[1] > limit:
+    seen = min(seen, limit / 2)  # A rate near or over the limit is never bounded, but this many trials would show it.
+    while binomial_interval(seen * trials, trials)[1] > limit:
         trials = math.ceil(1.2 * trials)
     return trials
 
