@@ -327,12 +327,13 @@ class MemoryWatcher(io.TextIOBase):
 def test_memory_stays_flat_while_the_real_engine_tracks_and_draws(built_bundle, tmp_path, monkeypatch):
     np.array([flight(22, y) for y in (12, 50, 30)] * 22).tofile(tmp_path / "long.raw")
     sources = Sources([str(tmp_path / "long.raw")], Reading(RawFormat.parse("64x64:u8")))
-    detector, watcher = Detector(built_bundle), MemoryWatcher(330, 1386)
+    detector, watcher = Detector(built_bundle), MemoryWatcher(*range(330, 1387, 132))
     monkeypatch.setattr(sys, "stdout", watcher)
     run(detector, sources, Ignored(), Outputs(overlay=tmp_path / "seen.mp4"))
     assert json.loads(watcher.last_line)["tracks"]
     # Keeping one frame, or one Python object, for each line would exceed these bounds.
-    resident, objects = np.subtract(watcher.used[1], watcher.used[0]) / (1386 - 330)
+    # A leak shows in every stretch, while an allocator may take a large block in any one of them.
+    resident, objects = np.median(np.diff(watcher.used, axis=0), axis=0) / 132
     assert resident < 64 * 64 / 2 and objects < 0.25
 
 

@@ -60,9 +60,8 @@ class SparseLoss(Settings):
         )
         alarms = F.softplus(presence)
         caution = 1 + (self.video_caution - 1) * has_history
-        hardest = (
-            (alarms * caution * (1 - near)).flatten().topk(self.hard_negatives * len(presence), sorted=False).values
-        )
+        far_alarms = (alarms * caution * (1 - near)).flatten()
+        hardest = far_alarms.topk(self.hard_negatives * len(presence), sorted=False).values
         ring = (alarms * (widened(target) - target) * (1 - void)).sum()
         total = misses + self.alarm_weight * hardest.sum() / 2 + RING_WEIGHT * ring / 8
         return total / len(presence)

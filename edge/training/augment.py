@@ -49,7 +49,7 @@ class Augmenter:
         crop, random = self._crop, self._random
         light, mask = cutout
         if may_turn and self._settings.turn:
-            quarters, direction = random.integers(4), random.choice((-1, 1))
+            quarters, direction = int(random.integers(4)), random.choice((-1, 1))
             light, mask = (np.rot90(part, quarters)[:, ::direction] for part in cutout)
         top, left = random.integers(np.subtract(crop.labels.shape, mask.shape) + 1)
         region = np.s_[top : top + mask.shape[0], left : left + mask.shape[1]]
