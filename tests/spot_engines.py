@@ -16,6 +16,7 @@ from edge.files import content_key, file_digest
 from edge.metrics.budgets import Budgets
 from edge.pipeline.baselines import write_validation
 from edge.pipeline.frames import Frames
+from edge.pipeline.long_runs import score_long_runs
 from edge.pipeline.models import Model
 from edge.pipeline.operating_point import choose_operating_point
 from edge.runtime.backend import Backend, Runtime
@@ -101,6 +102,7 @@ def spot_bundle(folder: Path, data=(), unlabelled=(), model=None, graphs=None, *
         preprocessing=model.preprocessing,
         threshold=threshold,
         operating_point=point,
+        long_runs=score_long_runs(model, scored["test"], validation),
         budgets=budgets,
         graphs={precision: {} for precision in graphs},
         multiply_adds={"int8": {"int8": 90, "fp32": 10}, "fp32": {"fp32": 100}},

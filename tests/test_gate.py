@@ -159,6 +159,17 @@ def test_video_is_gated_on_short_runs_with_history_and_boxes_invent_no_miou(clip
     assert (report.basis.objects, report.basis.recordings, len(report.recordings)) == (4, 2, 2)
 
 
+def test_the_report_gives_the_false_alarms_that_the_short_runs_miss(clips, few_views, tmp_path):
+    data, frames = shutil.copytree(clips, tmp_path / "clips"), list(demo_clip(112, 96, 96, 2, targets=2))
+    for frame, _ in frames[:16] + frames[96:]:
+        frame[3:6, 3:6] = 255
+    write_demo_clip(data / "test/clip2.mkv", frames)
+    report = verify(spot_bundle(tmp_path / "b", [data]), SpotRuntime())
+    assert report.stages["engine"]["false_alarms"] == 0 and report.long_runs.frames == 132
+    assert report.long_runs.false_alarms_per_frame == pytest.approx(32 / 132)
+    assert report.answers[2].text.startswith("About 0.24 a frame, or 436 a minute")
+
+
 def test_with_boxes_an_engine_must_still_agree_with_fp32_on_outlines(clips, few_views, tmp_path):
     report = verify(spot_bundle(tmp_path / "b", [clips], graphs={"int8": {"contrast": 32}}), SpotRuntime())
     assert ("quantization", "agreement_miou") in failed(report) and report.stages["engine"]["pd"] == 100

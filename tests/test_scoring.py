@@ -2,11 +2,13 @@ import json
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from spot_engines import Spots, spot_model
 from toy_models import edit_manifest, write_toy
 
 from edge.bundle.validation import TRAINED_ON
+from edge.data.cases import read_cases
 from edge.data.datasets import load_datasets
 from edge.data.demo import demo_clip, write_demo, write_demo_clip
 from edge.data.labels import Box, Truth
@@ -15,7 +17,7 @@ from edge.data.unlabelled import load_unlabelled
 from edge.errors import EdgeError
 from edge.files import file_digest
 from edge.gate.sampling import short_runs
-from edge.gate.scoring import score_samples
+from edge.gate.scoring import Playback, score_samples
 from edge.metrics.tasks import TASKS
 from edge.pipeline.baselines import write_validation
 from edge.pipeline.compare import compare
@@ -43,6 +45,18 @@ def test_each_run_of_frames_has_its_own_history_and_a_still_has_none(clips, demo
     samples = clip[:4] + clip[10:14] + load_datasets([demo_data]).test[:1] + clip[18:24]
     score_samples(Predictor(backend, spot_model(history=True).preprocessing, 0.5), TASK, samples)
     assert [number for number, is_known in enumerate(known) if not is_known] == [0, 4, 8, 9, 11]
+
+
+def test_frames_that_are_passed_over_still_feed_the_history(clips):
+    cases, planes = list(read_cases(load_datasets([clips]).test[:30])), []
+    for show in (Playback.probability, Playback.pass_over):
+        predictor = spot_model(history=True).predictor()
+        playback = Playback(predictor)
+        for case in cases[:-1]:
+            show(playback, case)
+        playback.probability(cases[-1])
+        planes.append(predictor.backend.input)
+    assert np.array_equal(*planes) and planes[0][0, 2].max() == 9 / 16
 
 
 def test_frames_with_no_labels_are_scored_against_a_teacher(demo_data):

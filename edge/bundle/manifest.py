@@ -72,6 +72,16 @@ class OperatingPoint(Settings):
     test_exposure: float  # The test frames last this many minutes, or are this many frames.
 
 
+class LongRuns(Settings):
+    """What FP32 does on far more of the test video than the bundle holds."""
+
+    frames: int
+    scored_frames: int  # The others only fed the history.
+    pd: float | None
+    false_alarms_per_frame: float
+    false_alarms_per_minute: float | None
+
+
 class Manifest(Settings):
     format: int = FORMAT_VERSION
     target_name: str
@@ -82,6 +92,7 @@ class Manifest(Settings):
     threshold: float
     budgets: Budgets
     operating_point: OperatingPoint | None = None
+    long_runs: LongRuns | None = None
     # Each graph, fastest first, with its layers that stay above that precision and the reasons.
     graphs: dict[Precision, dict[str, str]] = Field(min_length=1)
     multiply_adds: dict[Precision, dict[Precision, int]] = Field(default_factory=dict)  # By graph, then by precision.

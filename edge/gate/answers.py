@@ -96,10 +96,13 @@ def _alarms(metrics: Mapping[str, Any], frames: int) -> str:
     alarms, each_minute = metrics["false_alarms"], metrics["false_alarms_per_minute"]
     if not alarms:
         return f"Never in {counted(frames, 'frame')}."
-    rate = f"{rounded(metrics['false_alarms_per_frame'])} a frame"
-    if each_minute is not None:
-        rate += f", or {rounded(each_minute)} a minute"
+    rate = _rate(metrics["false_alarms_per_frame"], each_minute)
     return f"{counted(alarms, 'time')} in {counted(frames, 'frame')}: {rate}."
+
+
+def _rate(each_frame: float, each_minute: float | None) -> str:
+    rate = f"{rounded(each_frame)} a frame"
+    return rate if each_minute is None else f"{rate}, or {rounded(each_minute)} a minute"
 
 
 def counted(count: int, noun: str) -> str:
@@ -162,11 +165,21 @@ def _failure(report: Report, check: Check) -> str:
 def _found_beside_fp32(report: Report) -> str:
     engine, reference = report.stages["engine"], report.stages["reference"]
     text = _found(engine, report.frames["test"], report.recordings)
-    return f"{text} The original model finds {reference['found']:,}." if engine["targets"] else text
+    if engine["targets"]:
+        text += f" The original model finds {reference['found']:,}."
+    if report.long_runs and report.long_runs.pd is not None:
+        text += f" On long runs of video, FP32 finds {_percent(report.long_runs.pd)}."
+    return text
 
 
 def _alarms_beside_fp32(report: Report) -> str:
-    text = _alarms(report.stages["engine"], report.frames["test"])
+    engine, frames, long_runs = report.stages["engine"], report.frames["test"], report.long_runs
+    if long_runs:
+        rate = _rate(long_runs.false_alarms_per_frame, long_runs.false_alarms_per_minute)
+        text = f"About {rate}, as FP32 does in {counted(long_runs.frames, 'frame')} of video."
+        text += f" In the gate's {counted(frames, 'frame')}, the engine raises {engine['false_alarms']:,}."
+    else:
+        text = _alarms(engine, frames)
     text += f" The original model raises {report.stages['reference']['false_alarms']:,}."
     for check in report.checks:
         if check.name == "max_false_alarms":

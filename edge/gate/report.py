@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from edge.bundle.manifest import DataFacts, OperatingPoint
+from edge.bundle.manifest import DataFacts, LongRuns, OperatingPoint
 from edge.metrics.changes import ChangeKind
 from edge.metrics.checks import Check
 from edge.metrics.curve import CurvePoint
@@ -79,6 +79,7 @@ class Report(Settings):
     task: TaskName
     threshold: float
     operating_point: OperatingPoint | None
+    long_runs: LongRuns | None = None
     data: DataFacts
     frames: dict[str, int]
     evidence: Literal["sufficient", "insufficient"]

@@ -49,6 +49,7 @@ def report_of(attempt: Attempt, candidates: dict[Precision, Candidate], bundle: 
         task=manifest.task,
         threshold=manifest.threshold,
         operating_point=manifest.operating_point,
+        long_runs=manifest.long_runs,
         data=manifest.data,
         frames={role: sum(frame.role == role for frame in manifest.validation) for role in get_args(Role)},
         evidence="sufficient" if basis.objects >= needed else "insufficient",

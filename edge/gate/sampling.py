@@ -5,8 +5,11 @@ from collections.abc import Sequence
 
 from edge.data.samples import Sample, runs
 
-RUN_LENGTH = 16  # A history has settled well before the end of a run.
-LONG_RUN_SHARE = 1 / 3  # At most this share of a long stretch of video is kept.
+RUN_LENGTH, LONG_RUN_LENGTH = (
+    16,
+    320,
+)  # History is fully known at the end of the first, and settled for most of the second.
+LARGEST_SHARE = 1 / 3  # At most this share of a long stretch of video is kept.
 Run = list[Sample]
 
 
@@ -26,12 +29,22 @@ def short_runs(samples: Sequence[Sample], most_frames: int) -> list[Sample]:
     return [sample for sample in samples if sample.index is None or id(sample) in chosen]
 
 
+def long_runs(video: Sequence[Sample], most_frames: int) -> list[Sample]:
+    """Keeps all of the video, or about `most_frames` of it in evenly spread runs."""
+    pieces = [
+        stretch[start : start + LONG_RUN_LENGTH]
+        for stretch in runs(video)
+        for start in range(0, len(stretch), LONG_RUN_LENGTH)
+    ]
+    return [sample for run in _within(pieces, most_frames) for sample in run]
+
+
 def _chosen_runs(video: Sequence[Sample], most_frames: int) -> list[Run]:
     by_recording: dict[str | None, list[Run]] = {}
     for stretch in runs(video):
         starts = range(0, max(len(stretch) - RUN_LENGTH, 0) + 1, RUN_LENGTH)
         pieces = [stretch[start : start + RUN_LENGTH] for start in starts]
-        most_pieces = max(2, math.ceil(len(pieces) * LONG_RUN_SHARE))
+        most_pieces = max(2, math.ceil(len(pieces) * LARGEST_SHARE))
         by_recording.setdefault(stretch[0].recording, []).extend(_spread(pieces, most_pieces))
     shares = [_within(pieces, most_frames // len(by_recording)) for pieces in by_recording.values()]
     return _within([run for share in shares for run in share], most_frames)

@@ -7,6 +7,7 @@ import numpy as np
 
 from edge.bundle.views import View
 from edge.data.cases import Case, read_cases
+from edge.data.history import History
 from edge.data.images import to_grey
 from edge.data.labels import Truth
 from edge.data.samples import Sample
@@ -37,11 +38,17 @@ class Playback:
         return self._history.shift if self._history else (0.0, 0.0)
 
     def probability(self, case: Case) -> np.ndarray:
-        if case.place_in_run is None:
-            return self._predictor.probability(case.frame)
+        return self._predictor.probability(case.frame, self._history_for(case))
+
+    def pass_over(self, case: Case) -> None:
+        """Only the history sees this frame."""
+        if history := self._history_for(case):
+            self._predictor.preprocessing.planes(case.frame, history)
+
+    def _history_for(self, case: Case) -> History | None:
         if case.place_in_run == 0:
             self._history = self._predictor.preprocessing.new_history()
-        return self._predictor.probability(case.frame, self._history)
+        return None if case.place_in_run is None else self._history
 
 
 def view_probabilities(predictor: Predictor, run: Iterable[Case], view: View) -> Iterator[np.ndarray]:

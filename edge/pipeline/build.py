@@ -18,6 +18,7 @@ from edge.pipeline.cache import tool_versions
 from edge.pipeline.frames import Frames
 from edge.pipeline.graphs import Calibration, Graphs, Quantization, Tuning
 from edge.pipeline.loading import runtime_or_simulation, usual_size
+from edge.pipeline.long_runs import score_long_runs
 from edge.pipeline.operating_point import choose_operating_point
 from edge.pipeline.request import BuildRequest, BuildResult
 from edge.progress import say
@@ -79,6 +80,7 @@ def _write_bundle(draft: Path, request: BuildRequest, target: Target, runtime: R
         preprocessing=model.preprocessing,
         threshold=model.threshold,
         operating_point=operating_point,
+        long_runs=score_long_runs(model, scored["test"], validation),
         budgets=budgets,
         graphs={precision: graph.float_layers for precision, graph in offered.items()},
         multiply_adds={precision: graph.multiply_adds for precision, graph in offered.items()},
