@@ -1,6 +1,7 @@
 import cv2
 import numpy as np
 import pytest
+from spot_engines import spot_model
 
 from edge import catalog
 from edge.data.datasets import load_dataset
@@ -10,12 +11,14 @@ from edge.data.labels import Box, Truth
 from edge.data.unlabelled import load_unlabelled
 from edge.networks.base import VOID
 from edge.settings import changed
-from edge.training.augment import Augmenter, Crop
+from edge.training.augment import Augmenter
 from edge.training.boxes import label_map
 from edge.training.crops import Crops
 from edge.training.cutouts import cutouts
-from edge.training.recipe import Augmentation, Recipe
-from edge.training.scenes import DIFFERENCE_STEP, Scenes
+from edge.training.mistakes import find_mistakes
+from edge.training.picture import DIFFERENCE_STEP, Picture
+from edge.training.recipe import Augmentation, Recipe, Training
+from edge.training.scenes import Scenes
 
 
 def crops_of(samples, count):
@@ -58,7 +61,7 @@ def spot_on(background):
 
 def test_a_transplanted_target_brings_its_light_and_mask_but_not_its_background():
     grey, mask = spot_on(np.linspace(40, 140, 48))
-    crop = Crop(np.full((64, 64), 20, np.float32), np.zeros((64, 64), np.int8))
+    crop = Picture(np.full((64, 64), 20, np.float32), np.zeros((64, 64), np.int8))
     Augmenter(Augmentation(), np.random.default_rng(0), crop).transplant(*cutouts(grey, mask), may_turn=True)
     added = crop.levels - 20
     assert 63 <= added.max() <= 96 and np.array_equal(crop.labels == 1, added > added.max() * 30 / 80)
@@ -88,3 +91,22 @@ def test_outlines_that_are_off_centre_are_taught_in_one_direction_only(tmp_path,
             brightest = np.unravel_index(planes[0].argmax(), planes[0].shape)
             offsets.add(tuple(np.argwhere(labels[0] == 1).mean(0) - brightest))
     assert len(offsets) == directions and (-1, -1) in offsets
+
+
+def test_mining_finds_misses_and_doubtful_alarms_and_crops_show_them(tmp_path):
+    grey, mask = np.full((96, 200), 60, np.uint8), np.zeros((96, 200), np.uint8)
+    found, missed, alarm, unlabelled = (20, 20), (70, 60), (30, 150), (80, 120)
+    for place, height in ((found, 80), (missed, 10), (alarm, 25), (unlabelled, 90)):
+        grey[place] += height
+    mask[found] = mask[missed] = 255
+    for folder, picture in (("images", grey), ("masks", mask)):
+        (tmp_path / folder).mkdir()
+        cv2.imwrite(str(tmp_path / folder / "spots.png"), picture)
+    model, splits = spot_model(), load_dataset(tmp_path)
+    scenes = Scenes(splits.train + splits.tune + splits.test, model.preprocessing)
+    mistakes = find_mistakes(model.predictor(), scenes, np.random.default_rng(0))
+    assert {divmod(place, 200) for _, place in mistakes} == {missed, alarm}
+
+    plain = {name: 0 for name in Augmentation.model_fields if name.endswith("_share")}
+    crops = Crops(scenes, model.preprocessing, Training(augmentation=plain | {"on_mistake": 1}), 32, mistakes)
+    assert {round(255 * crops[number][0].max()) for number in range(20)} == {70, 85}

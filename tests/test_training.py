@@ -108,12 +108,13 @@ def test_a_checkpoint_of_format_1_computes_what_it_did_and_may_gain_history(requ
         assert total == pytest.approx(13.9441, rel=1e-4)  # This is what release 0.2.0 computes.
 
 
+@pytest.mark.parametrize(("version", "released"), [(2, 16.6937), (3, 16.8415)])  # Releases 0.3.0 and 0.4.0 gave these.
 @torch.no_grad()
-def test_a_checkpoint_of_format_2_computes_what_it_did(request):
-    checkpoint = Checkpoint.load(request.path.parent / "formats/checkpoint-2.safetensors")
+def test_a_sparse_checkpoint_of_an_earlier_format_computes_what_it_did(request, version, released):
+    checkpoint = Checkpoint.load(request.path.parent / f"formats/checkpoint-{version}.safetensors")
     network, planes = checkpoint.network, checkpoint.recipe.preprocessing.planes(demo_scene(3, 96, 96)[0])
     total = network.probability(network(torch.from_numpy(planes[None]))).sum().item()
-    assert total == pytest.approx(16.6937, rel=1e-4)  # This is what release 0.3.0 computes.
+    assert total == pytest.approx(released, rel=1e-4)
 
 
 def test_fine_tuning_starts_from_a_checkpoint_or_a_state_dict(edge, command, demo_data, tmp_path):

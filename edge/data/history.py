@@ -39,8 +39,8 @@ class History:
         self._age = self._turning = self._settling = 0
         self._slack = 0.0, 0.0  # The background moves by whole pixels only, which never blurs it. This is the rest.
 
-    def advance(self, levels: np.ndarray, difference: np.ndarray, known: np.ndarray) -> None:
-        """Takes a frame's grey levels, and fills the network's two history planes."""
+    def advance(self, levels: np.ndarray, difference: np.ndarray, known: np.ndarray, gain: float = 1.0) -> None:
+        """Takes a frame's grey levels, and fills the network's two history planes. `gain` scales the difference."""
         has_same_size = levels.shape == self._frame.shape
         if not has_same_size:
             self._frame, self._spare, self._background, self._known = np.empty((4, *levels.shape), np.float32)
@@ -59,10 +59,9 @@ class History:
         known[...] = self._known
 
         if self._turning:
-            as_plane(beyond_neighbours(frame, self._background, self._spare, difference), difference)
+            beyond_neighbours(frame, self._background, self._spare, difference)
         rise = cv2.subtract(frame, self._background, self._spare)
-        if not self._turning:
-            as_plane(rise, difference)
+        as_plane(difference if self._turning else rise, difference, gain)
         cv2.threshold(rise, LARGEST_RISE, 0, cv2.THRESH_TRUNC, rise)
         cv2.scaleAdd(rise, 1 / self._age, self._background, self._background)
         self._turning = max(self._turning - 1, 0)
@@ -96,10 +95,11 @@ def beyond_neighbours(
     return cv2.subtract(frame, explained, explained)
 
 
-def as_plane(difference: np.ndarray, out: np.ndarray) -> None:
+def as_plane(difference: np.ndarray, out: np.ndarray, gain: float = 1.0) -> None:
     """Scales a difference in grey levels for the network."""
-    np.clip(difference, -LARGEST_DIFFERENCE, LARGEST_DIFFERENCE, out=out)
-    out *= np.float32(1 / DIFFERENCE_UNIT)
+    largest = LARGEST_DIFFERENCE / gain
+    np.clip(difference, -largest, largest, out=out)
+    out *= np.float32(gain / DIFFERENCE_UNIT)
 
 
 def _moved(picture: np.ndarray, right: int, down: int, canvas: np.ndarray) -> np.ndarray:

@@ -5,12 +5,13 @@ from typing import Any, Literal
 
 import cv2
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from edge.data.agc import as_eight_bit, automatic_gain, fixed_window
 from edge.data.gaps import filled
 from edge.data.history import DIFFERENCE_UNIT, LARGEST_DIFFERENCE, History
 from edge.data.images import LARGEST_SIDE, SMALLEST_SIDE, to_grey
+from edge.data.stretch import Stretch, fitted_stretch
 from edge.errors import EdgeError
 from edge.settings import Settings, changed
 
@@ -31,6 +32,7 @@ class Preprocessing(Settings):
     polarity: Polarity = "white-hot"
     padding: Padding = "reflect"  # This fills the part of the input that the frame does not.
     history: bool = False
+    most_stretch: float = Field(default=1, ge=1)  # A dull 8-bit frame gets up to this many times its contrast.
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Preprocessing":
@@ -87,9 +89,10 @@ class Preprocessing(Settings):
         shape = (self.shape[0], *levels.shape[:2])
         if out is None or out.shape != shape:
             out = np.empty(shape, np.float32)
-        self.normalize(levels, out[: self.channels])
+        stretch = self.stretch(levels)
+        self.normalize(stretch.applied(levels), out[: self.channels])
         if self.history and history:
-            history.advance(levels, out[1], out[2])
+            history.advance(levels, out[1], out[2], stretch.gain)
         else:
             out[self.channels :] = 0
         return out
@@ -106,6 +109,11 @@ class Preprocessing(Settings):
             shrinks = levels.shape[0] * levels.shape[1] > self.size[0] * self.size[1]
             levels = cv2.resize(levels, self.size, interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR)
         return levels
+
+    def stretch(self, levels: np.ndarray) -> Stretch:
+        """A high-bit-depth frame gets none, since its window has set its gain."""
+        is_adjustable = self.most_stretch > 1 and levels.dtype == np.uint8
+        return fitted_stretch(levels, self.most_stretch) if is_adjustable else Stretch()
 
     def normalize(self, levels: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """The picture's own planes (channels, height, width), written into `out` if given."""

@@ -40,6 +40,8 @@ def described_input(proto: onnx.ModelProto) -> Description | None:
 
 def _in_words(preprocessing: Preprocessing) -> str:
     picture = "(grey levels / 255 - mean) / std"
+    if preprocessing.most_stretch > 1:
+        picture += f", after a dull frame's contrast is stretched up to {preprocessing.most_stretch:g} times"
     if preprocessing.history:
         return f"Plane 0 is {picture}. Planes 1 and 2 are history: fill them with 0 for a picture with none."
     return f"The plane is {picture}." if preprocessing.shape[0] == 1 else f"Planes R, G and B are {picture}."

@@ -1,7 +1,5 @@
 """Makes a crop look as if another camera took it, with or without history, and plants targets in it."""
 
-from dataclasses import dataclass
-
 import cv2
 import numpy as np
 
@@ -9,29 +7,24 @@ from edge.data.agc import BRIGHTEST, automatic_gain
 from edge.data.history import beyond_neighbours
 from edge.networks.base import VOID
 from edge.training.cutouts import Cutout, roughness
+from edge.training.picture import Picture
 from edge.training.recipe import Augmentation
 
 FAINTEST = 6  # A target with less contrast than this many grey levels counts neither way.
 DARK_GAIN = 0.2, 0.5
+BRIGHT_ELSEWHERE_SHARE = 0.5  # Text or a hot pixel keeps a dark frame from being stretched.
 NOISY_CAMERA_SHARE, NOISY_CAMERA_FACTOR = 0.3, 2.0  # History must help where noise hides a target in a still.
 TRANSPLANT_GAIN, TRANSPLANT_CONTRAST = (0.8, 1.2), 7  # The contrast is the least peak over the clutter.
 LOST_PAN_SHARE = 0.1
 SPOT_REACH = 10  # A planted target lies within this many pixels of its centre.
 
 
-@dataclass
-class Crop:
-    levels: np.ndarray  # float32
-    labels: np.ndarray  # int8
-    difference: np.ndarray | None = None  # This is in grey levels, and None if the crop has no history.
-    known: np.ndarray | None = None
-
-
 class Augmenter:
     """It changes one crop in place. The steps come in the order in which a camera takes them."""
 
-    def __init__(self, settings: Augmentation, random: np.random.Generator, crop: Crop) -> None:
+    def __init__(self, settings: Augmentation, random: np.random.Generator, crop: Picture) -> None:
         self._settings, self._random, self._crop = settings, random, crop
+        self.is_dull = False  # If so, the crop stands for a whole frame that has little contrast.
 
     def vary_history(self) -> None:
         settings, crop = self._settings, self._crop
@@ -39,7 +32,7 @@ class Augmenter:
         if crop.difference is not None and self._chance(settings.forget_share):
             crop.difference = crop.known = None
         elif crop.difference is None and is_empty and self._chance(settings.pose_share):
-            crop.difference = self._noise(_log_uniform(self._random, (0.1, 1.5)))
+            crop.difference = self._noise(log_uniform(self._random, (0.1, 1.5)))
             crop.known = np.full_like(crop.levels, min(1, self._random.uniform(0, 6)))
         if crop.difference is not None and self._chance(settings.pan_share):
             self._pan(crop.levels - crop.difference)
@@ -56,9 +49,8 @@ class Augmenter:
         if crop.levels.ndim == 3 or crop.labels[region].any():
             return
         around = crop.levels[region]
-        lit = np.rint(around + light * _log_uniform(random, TRANSPLANT_GAIN)).clip(0, 255)
-        is_clipped = (lit - around).max() < TRANSPLANT_GAIN[0] * light.max() - 1
-        if not is_clipped and light.max() > TRANSPLANT_CONTRAST * roughness(around):
+        lit = np.rint(around + light * log_uniform(random, TRANSPLANT_GAIN)).clip(0, 255)
+        if (lit - around).max() > max(TRANSPLANT_CONTRAST * roughness(around), 2 * FAINTEST):
             crop.levels[region], crop.labels[region] = lit, mask
 
     def vary_camera(self) -> None:
@@ -80,6 +72,7 @@ class Augmenter:
         deviation = self._random.uniform(0, 3 * self._settings.noise)
         self._crop.levels = np.rint(self._noise(deviation) + self._random.uniform(0, 255)).clip(0, 255)
         self._crop.labels[...] = 0
+        self.is_dull = True
         self._crop.difference = self._crop.known = None
 
     def _pan(self, background: np.ndarray) -> None:
@@ -101,10 +94,11 @@ class Augmenter:
             crop.levels = automatic_gain(crop.levels)
             return
         if self._chance(settings.dark_share):
-            gain = _log_uniform(self._random, DARK_GAIN)
+            gain = log_uniform(self._random, DARK_GAIN)
             crop.levels = np.rint(crop.levels * gain + self._random.exponential(15))
+            self.is_dull = not self._chance(BRIGHT_ELSEWHERE_SHARE)
         elif self._chance(settings.gain_share):
-            gain = min(_log_uniform(self._random, settings.gain), BRIGHTEST / max(high - low, 1))
+            gain = min(log_uniform(self._random, settings.gain), BRIGHTEST / max(high - low, 1))
             offset = mean * (1 - gain) + self._random.uniform(-settings.offset, settings.offset)
             crop.levels = crop.levels * gain + min(max(offset, -low * gain), BRIGHTEST - high * gain)
         else:
@@ -121,7 +115,8 @@ class Augmenter:
         if crop.difference is not None:
             contrast = np.maximum(contrast, crop.difference)
         _, targets = cv2.connectedComponents((crop.labels == 1).view(np.uint8))
-        visible = np.unique(targets[contrast > max(FAINTEST, 3 * deviation)])
+        faintest = FAINTEST / 2 if self.is_dull else FAINTEST  # A stretch will follow.
+        visible = np.unique(targets[contrast > max(faintest, 3 * deviation)])
         crop.labels[(targets > 0) & ~np.isin(targets, visible)] = VOID
 
     def _add_noise(self, deviation: float) -> None:
@@ -156,7 +151,7 @@ class Augmenter:
             faintest = max(24, 8 * clutter, 5 * deviation)
         else:
             faintest = max(11, 2 * clutter, 4 * deviation, 6 * float(crop.difference[region].std()))
-        wanted = max(faintest, least) if least else faintest * _log_uniform(random, (1, 4))
+        wanted = max(faintest, least) if least else faintest * log_uniform(random, (1, 4))
         height = min(wanted, 255 - around[SPOT_REACH, SPOT_REACH])
         if height < faintest:
             return
@@ -184,19 +179,19 @@ class Augmenter:
 
 
 def zoom_factor(settings: Augmentation, random: np.random.Generator) -> float:
-    return _log_uniform(random, settings.zoom) if random.random() < settings.zoom_share else 1.0
+    return log_uniform(random, settings.zoom) if random.random() < settings.zoom_share else 1.0
 
 
 def _spot(random: np.random.Generator) -> np.ndarray:
     """A tilted Gaussian spot whose peak is 1."""
     rows, columns = np.mgrid[-SPOT_REACH : SPOT_REACH + 1, -SPOT_REACH : SPOT_REACH + 1]
     rows, columns = rows + random.uniform(-0.5, 0.5), columns + random.uniform(-0.5, 0.5)
-    angle, width = random.uniform(0, np.pi), _log_uniform(random, (0.7, 2.0))
+    angle, width = random.uniform(0, np.pi), log_uniform(random, (0.7, 2.0))
     along = (columns * np.cos(angle) + rows * np.sin(angle)) / (width * random.uniform(1, 1.7))
     across = (rows * np.cos(angle) - columns * np.sin(angle)) / width
     spot = np.exp(-(along**2 + across**2) / 2).astype(np.float32)
     return spot / spot.max()
 
 
-def _log_uniform(random: np.random.Generator, bounds: tuple[float, float]) -> float:
+def log_uniform(random: np.random.Generator, bounds: tuple[float, float]) -> float:
     return float(np.exp(random.uniform(*np.log(sorted(bounds)))))

@@ -1,16 +1,19 @@
 """Augmented training crops. Crop number N is always the same crop, so a run resumes exactly."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 from torch.utils.data import Dataset
 
-from edge.data.history import as_plane
 from edge.data.images import SMALLEST_SIDE
 from edge.data.preprocess import Preprocessing
 from edge.networks.base import VOID
-from edge.training.augment import Augmenter, Crop, zoom_factor
+from edge.training.augment import Augmenter, log_uniform, zoom_factor
+from edge.training.mistakes import Mistake
+from edge.training.picture import Picture
 from edge.training.recipe import Training
-from edge.training.scenes import DIFFERENCE_STEP, Scene, Scenes
+from edge.training.scenes import Scene, Scenes
 
 JITTER = 16  # A crop may reach this many pixels past the frame, so that the network learns its padding.
 UPRIGHT_SHARE = 0.6
@@ -21,17 +24,24 @@ BORDERS = {"reflect": cv2.BORDER_REFLECT_101, "edge": cv2.BORDER_REPLICATE}
 class Crops(Dataset):
     """It yields the network's input, the label map, and whether those labels are known."""
 
-    def __init__(self, scenes: Scenes, preprocessing: Preprocessing, training: Training, size: int) -> None:
-        self.scenes, self.preprocessing, self.size = scenes, preprocessing, size
+    def __init__(
+        self,
+        scenes: Scenes,
+        preprocessing: Preprocessing,
+        training: Training,
+        size: int,
+        mistakes: Sequence[Mistake] = (),
+    ) -> None:
+        self.scenes, self.preprocessing, self.size, self.mistakes = scenes, preprocessing, size, mistakes
         self.seed, self.settings = training.seed, training.augmentation
 
     def __getitem__(self, number: int) -> tuple[np.ndarray, np.ndarray, bool]:
         random = np.random.default_rng([self.seed, number])
-        scene = self.scenes.draw(random)
+        scene, places = self._scene_and_places(random)
         is_off_centre = scene.data_set in self.settings.upright_outlines
         is_upright = is_off_centre and random.random() < UPRIGHT_SHARE
         turn = np.eye(2) if is_upright else self._turn(random)
-        crop = self._cut(scene, self._placement(random, scene, turn))
+        crop = self._cut(scene, self._placement(random, scene, places, turn))
         if is_off_centre and not is_upright:
             _void_outlines(crop.labels)
         augmenter = Augmenter(self.settings, random, crop)
@@ -43,10 +53,22 @@ class Crops(Dataset):
         if crop.difference is None and random.random() < self.settings.transplant_shares.get(scene.data_set, 0):
             self._transplant(random, scene.data_set, augmenter)
         augmenter.vary_camera()
-        planes, labels = self._planes(crop), crop.labels[None]
-        if random.random() < self.settings.small_frame_share:
-            planes, labels = self._as_small_frame(random, planes, labels)
-        return planes, labels, scene.is_labelled or is_blank
+        is_small_frame = random.random() < self.settings.small_frame_share
+        if is_small_frame:
+            crop = crop.part(self._small_frame(random, crop.labels))
+        if is_small_frame or augmenter.is_dull:
+            crop.stretch(self.preprocessing.most_stretch)
+        return *self._padded(crop), scene.is_labelled or is_blank
+
+    def _scene_and_places(self, random: np.random.Generator) -> tuple[Scene, np.ndarray]:
+        """The crop must show one of the places, if there are any."""
+        if self.mistakes and random.random() < self.settings.on_mistake:
+            number, place = self.mistakes[int(random.integers(len(self.mistakes)))]
+            return self.scenes[number], np.array([place])
+        scene = self.scenes[self.scenes.draw_number(random)]
+        if scene.targets.size and random.random() < self.settings.on_target:
+            return scene, scene.targets
+        return scene, scene.decoys if random.random() < self.settings.on_decoy else scene.decoys[:0]
 
     def _turn(self, random: np.random.Generator) -> np.ndarray:
         across, down = 2 * random.integers(2, size=2) - 1
@@ -59,7 +81,7 @@ class Crops(Dataset):
             for cutout in self.scenes.draw_from(data_set, random).cutouts:
                 augmenter.transplant(cutout, may_turn=data_set not in self.settings.upright_outlines)
 
-    def _placement(self, random: np.random.Generator, scene: Scene, turn: np.ndarray) -> np.ndarray:
+    def _placement(self, random: np.random.Generator, scene: Scene, places: np.ndarray, turn: np.ndarray) -> np.ndarray:
         """The affine map from the crop's pixels to the frame's."""
         settings, shape = self.settings, scene.labels.shape
         zoom = zoom_factor(settings, random) if settings.zoom_masks or not scene.has_outlines else 1.0
@@ -68,19 +90,13 @@ class Crops(Dataset):
         slack = np.array(shape[::-1]) - extent
         low, high = np.minimum(slack, 0) - JITTER, np.maximum(slack, 0) + JITTER
         corner = random.uniform(low, high)
-        places = self._places_to_show(random, scene)
         if places.size:
             row, column = divmod(places[random.integers(places.size)], shape[1])
             corner = np.clip((column, row) - random.uniform(0.05, 0.95, 2) * extent, low, high)
         centre = np.rint(corner) + (extent - 1) / 2  # Whole pixels keep an unzoomed crop sharp.
         return np.column_stack([axes, centre - axes @ np.full(2, (self.size - 1) / 2)])
 
-    def _places_to_show(self, random: np.random.Generator, scene: Scene) -> np.ndarray:
-        if scene.targets.size and random.random() < self.settings.on_target:
-            return scene.targets
-        return scene.decoys if random.random() < self.settings.on_decoy else scene.decoys[:0]
-
-    def _cut(self, scene: Scene, placement: np.ndarray) -> Crop:
+    def _cut(self, scene: Scene, placement: np.ndarray) -> Picture:
         border = BORDERS[self.preprocessing.padding]
 
         def warped(picture: np.ndarray, sampling: int, border: int) -> np.ndarray:
@@ -90,34 +106,26 @@ class Crops(Dataset):
         # A reflected target is a target, but the streak that a repeated edge makes of one is not.
         label_border = cv2.BORDER_CONSTANT if border == cv2.BORDER_REPLICATE else border
         labels = warped(scene.labels.view(np.uint8), cv2.INTER_NEAREST, label_border).view(np.int8)
-        crop = Crop(warped(scene.levels, cv2.INTER_LINEAR, border).astype(np.float32), labels)
-        if scene.history is not None:
-            history = warped(scene.history.view(np.uint8), cv2.INTER_NEAREST, border).view(np.int8)
-            crop.difference = history[..., 0] * np.float32(DIFFERENCE_STEP)
-            crop.known = history[..., 1] * np.float32(1 / 100)
-        return crop
+        history = scene.history
+        if history is not None:
+            history = warped(history.view(np.uint8), cv2.INTER_NEAREST, border).view(np.int8)
+        return Picture.unpacked(warped(scene.levels, cv2.INTER_LINEAR, border), labels, history)
 
-    def _planes(self, crop: Crop) -> np.ndarray:
-        planes = np.zeros((self.preprocessing.shape[0], self.size, self.size), np.float32)
-        self.preprocessing.normalize(crop.levels, planes[: self.preprocessing.channels])
-        if crop.difference is not None:
-            as_plane(crop.difference, planes[1])
-            planes[2] = crop.known
-        return planes
-
-    def _as_small_frame(
-        self, random: np.random.Generator, planes: np.ndarray, labels: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _small_frame(self, random: np.random.Generator, labels: np.ndarray) -> tuple[slice, slice]:
         """The frame keeps a target if the crop has one."""
-        sides = np.rint(SMALLEST_SIDE * (self.size / SMALLEST_SIDE) ** random.random(2)).astype(int)
-        targets = np.argwhere(labels[0] == 1)
+        sides = np.array([round(log_uniform(random, (SMALLEST_SIDE, self.size))) for _ in range(2)])
+        targets = np.argwhere(labels == 1)
         centre = targets[random.integers(len(targets))] if len(targets) else random.integers(self.size, size=2)
         top, left = np.clip(centre - random.uniform(0.1, 0.9, 2) * sides, 0, self.size - sides).astype(int)
-        region = np.s_[:, top : top + sides[0], left : left + sides[1]]
-        padding = [(0, 0), (0, self.size - sides[0]), (0, self.size - sides[1])]
-        mode = self.preprocessing.padding
-        padded_labels = np.pad(labels[region], padding, mode) if mode == "reflect" else np.pad(labels[region], padding)
-        return np.pad(planes[region], padding, mode), padded_labels
+        return np.s_[top : top + sides[0], left : left + sides[1]]
+
+    def _padded(self, crop: Picture) -> tuple[np.ndarray, np.ndarray]:
+        planes, labels = crop.planes(self.preprocessing), crop.labels[None]
+        if crop.labels.shape == (self.size, self.size):
+            return planes, labels
+        padding, mode = [(0, 0), *((0, self.size - side) for side in crop.labels.shape)], self.preprocessing.padding
+        padded_labels = np.pad(labels, padding, mode) if mode == "reflect" else np.pad(labels, padding)
+        return np.pad(planes, padding, mode), padded_labels
 
 
 def _void_outlines(labels: np.ndarray) -> None:

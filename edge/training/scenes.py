@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -16,13 +17,13 @@ from edge.data.samples import Sample, read_samples, runs
 from edge.progress import progress
 from edge.training.boxes import label_map
 from edge.training.cutouts import Cutout, cutouts
+from edge.training.picture import DIFFERENCE_STEP, KNOWN_STEP, Picture
 
 CACHE_BYTES = 768 << 20  # This much of decoded stills is kept.
 VIDEO_PIXELS = 400_000_000  # Videos are thinned to this many pixels, of four bytes each.
 LEAST_STRIDE = 4  # Closer frames of a video are near copies.
 CLIP_WEIGHT, FRAMES_FOR_A_STILL = 4, 75  # A clip is drawn as often as four stills, or more if it is long.
 UNLABELLED_SHARE = 0.5
-DIFFERENCE_STEP = 0.25  # Differences are stored as whole numbers of this many grey levels.
 DECOYS = 12
 
 
@@ -34,13 +35,19 @@ class Scene:
     is_labelled: bool
     has_outlines: bool  # Its labels are a mask, not boxes.
     targets: np.ndarray  # These are the flat places of target pixels.
-    cutouts: list[Cutout]
     decoys: np.ndarray  # These are the flat places of the spots that look most like a target but are none.
-    history: np.ndarray | None  # int8 (height, width, 2): the difference in steps, and "known" from 0 to 100
+    history: np.ndarray | None  # int8 (height, width, 2): the difference and "known", in steps
 
     @property
     def size(self) -> int:
         return self.levels.nbytes + self.labels.nbytes
+
+    @cached_property
+    def cutouts(self) -> list[Cutout]:
+        return cutouts(to_grey(self.levels), self.labels == 1) if self.has_outlines else []
+
+    def whole(self) -> Picture:
+        return Picture.unpacked(self.levels, self.labels, self.history)
 
 
 class Scenes:
@@ -59,8 +66,11 @@ class Scenes:
         for sample in self.samples:
             self._data_sets[_data_set(sample)].append(sample)
 
-    def draw(self, random: np.random.Generator) -> Scene:
-        return self._read(self.samples[np.searchsorted(self._odds, random.uniform(0, self._odds[-1]))])
+    def __getitem__(self, number: int) -> Scene:
+        return self._read(self.samples[number])
+
+    def draw_number(self, random: np.random.Generator) -> int:
+        return int(np.searchsorted(self._odds, random.uniform(0, self._odds[-1])))
 
     def draw_from(self, data_set: str, random: np.random.Generator) -> Scene:
         samples = self._data_sets[data_set]
@@ -108,10 +118,11 @@ class Scenes:
 
     def _scene(self, sample: Sample, frame: np.ndarray, truth: Truth | None, planes: np.ndarray | None) -> Scene:
         levels, history, difference = self._preprocessing.levels(frame), None, None
+        levels = self._preprocessing.stretch(levels).applied(levels)
         grey = to_grey(levels)
         if planes is not None:
             difference = planes[1] * DIFFERENCE_UNIT
-            steps = np.dstack([difference / DIFFERENCE_STEP, 100 * planes[2]])
+            steps = np.dstack([difference / DIFFERENCE_STEP, planes[2] / KNOWN_STEP])
             history = steps.round().clip(-127, 127).astype(np.int8)
         if grey.shape == frame.shape[:2]:
             labels = label_map(truth or Truth(), grey, difference)
@@ -120,11 +131,8 @@ class Scenes:
             labels = cv2.resize(labels, (grey.shape[1], grey.shape[0]), interpolation=cv2.INTER_NEAREST_EXACT)
         has_outlines = truth is not None and truth.mask is not None
         targets = np.flatnonzero(labels == 1)
-        lifted = cutouts(grey, labels == 1) if has_outlines else []
         decoys = _decoys(grey, labels)
-        return Scene(
-            _data_set(sample), levels, labels, truth is not None, has_outlines, targets, lifted, decoys, history
-        )
+        return Scene(_data_set(sample), levels, labels, truth is not None, has_outlines, targets, decoys, history)
 
 
 def _data_set(sample: Sample) -> str:
