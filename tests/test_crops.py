@@ -1,7 +1,6 @@
 import cv2
 import numpy as np
 import pytest
-from spot_engines import spot_model
 
 from edge import catalog
 from edge.data.datasets import load_dataset
@@ -15,9 +14,8 @@ from edge.training.augment import Augmenter
 from edge.training.boxes import label_map
 from edge.training.crops import Crops
 from edge.training.cutouts import cutouts
-from edge.training.mistakes import find_mistakes
 from edge.training.picture import DIFFERENCE_STEP, Picture
-from edge.training.recipe import Augmentation, Recipe, Training
+from edge.training.recipe import Augmentation, Recipe
 from edge.training.scenes import Scenes
 
 
@@ -93,20 +91,16 @@ def test_outlines_that_are_off_centre_are_taught_in_one_direction_only(tmp_path,
     assert len(offsets) == directions and (-1, -1) in offsets
 
 
-def test_mining_finds_misses_and_doubtful_alarms_and_crops_show_them(tmp_path):
-    grey, mask = np.full((96, 200), 60, np.uint8), np.zeros((96, 200), np.uint8)
-    found, missed, alarm, unlabelled = (20, 20), (70, 60), (30, 150), (80, 120)
-    for place, height in ((found, 80), (missed, 10), (alarm, 25), (unlabelled, 90)):
-        grey[place] += height
-    mask[found] = mask[missed] = 255
-    for folder, picture in (("images", grey), ("masks", mask)):
+def test_a_crop_that_stands_for_a_small_frame_is_stretched_as_that_frame_would_be(tmp_path):
+    grey = np.full((96, 96), 20, np.uint8)
+    grey[0, 0], grey[80, 80] = 255, 40
+    for folder, picture in (("images", grey), ("masks", (grey == 40) * np.uint8(255))):
         (tmp_path / folder).mkdir()
-        cv2.imwrite(str(tmp_path / folder / "spots.png"), picture)
-    model, splits = spot_model(), load_dataset(tmp_path)
-    scenes = Scenes(splits.train + splits.tune + splits.test, model.preprocessing)
-    mistakes = find_mistakes(model.predictor(), scenes, np.random.default_rng(0))
-    assert {divmod(place, 200) for _, place in mistakes} == {missed, alarm}
-
-    plain = {name: 0 for name in Augmentation.model_fields if name.endswith("_share")}
-    crops = Crops(scenes, model.preprocessing, Training(augmentation=plain | {"on_mistake": 1}), 32, mistakes)
-    assert {round(255 * crops[number][0].max()) for number in range(20)} == {70, 85}
+        cv2.imwrite(str(tmp_path / folder / "spot.png"), picture)
+    recipe, splits = catalog.load(Recipe, "models", "cfgmnet-edge"), load_dataset(tmp_path)
+    scenes = Scenes(splits.train + splits.tune + splits.test, recipe.preprocessing)
+    plain = {name: 0 for name in Augmentation.model_fields if name.endswith("_share")} | {"on_target": 1}
+    for share, contrast in ((0, 20), (1, 80)):
+        training = changed(recipe.training, {"augmentation": plain | {"small_frame_share": share}})
+        planes, _, _ = Crops(scenes, recipe.preprocessing, training, 48)[0]
+        assert np.ptp(planes[0]) == pytest.approx(contrast * recipe.preprocessing.level_step)

@@ -46,6 +46,12 @@ def test_a_small_or_dark_frame_keeps_its_target(width, height, gain):
     assert places_of(predictor()(frame)) == {(16, 14)}
 
 
+@pytest.mark.parametrize("offset", [0, 100])
+def test_a_faint_target_is_kept_at_a_quarter_of_the_gain(offset):
+    frame = np.rint(sky_with([(90, 60)], height=30) / 4 + offset).astype(np.uint8)
+    assert places_of(predictor()(frame)) == {(90, 60)}
+
+
 def test_a_target_that_stops_is_still_detected_four_seconds_later():
     stream = Stream(predictor())
     for number in range(150):

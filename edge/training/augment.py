@@ -50,7 +50,8 @@ class Augmenter:
             return
         around = crop.levels[region]
         lit = np.rint(around + light * log_uniform(random, TRANSPLANT_GAIN)).clip(0, 255)
-        if (lit - around).max() > max(TRANSPLANT_CONTRAST * roughness(around), 2 * FAINTEST):
+        is_clipped = (lit - around).max() < TRANSPLANT_GAIN[0] * light.max() - 1
+        if not is_clipped and light.max() > TRANSPLANT_CONTRAST * roughness(around):
             crop.levels[region], crop.labels[region] = lit, mask
 
     def vary_camera(self) -> None:

@@ -1,7 +1,5 @@
 """Augmented training crops. Crop number N is always the same crop, so a run resumes exactly."""
 
-from collections.abc import Sequence
-
 import cv2
 import numpy as np
 from torch.utils.data import Dataset
@@ -10,7 +8,6 @@ from edge.data.images import SMALLEST_SIDE
 from edge.data.preprocess import Preprocessing
 from edge.networks.base import VOID
 from edge.training.augment import Augmenter, log_uniform, zoom_factor
-from edge.training.mistakes import Mistake
 from edge.training.picture import Picture
 from edge.training.recipe import Training
 from edge.training.scenes import Scene, Scenes
@@ -24,24 +21,17 @@ BORDERS = {"reflect": cv2.BORDER_REFLECT_101, "edge": cv2.BORDER_REPLICATE}
 class Crops(Dataset):
     """It yields the network's input, the label map, and whether those labels are known."""
 
-    def __init__(
-        self,
-        scenes: Scenes,
-        preprocessing: Preprocessing,
-        training: Training,
-        size: int,
-        mistakes: Sequence[Mistake] = (),
-    ) -> None:
-        self.scenes, self.preprocessing, self.size, self.mistakes = scenes, preprocessing, size, mistakes
+    def __init__(self, scenes: Scenes, preprocessing: Preprocessing, training: Training, size: int) -> None:
+        self.scenes, self.preprocessing, self.size = scenes, preprocessing, size
         self.seed, self.settings = training.seed, training.augmentation
 
     def __getitem__(self, number: int) -> tuple[np.ndarray, np.ndarray, bool]:
         random = np.random.default_rng([self.seed, number])
-        scene, places = self._scene_and_places(random)
+        scene = self.scenes.draw(random)
         is_off_centre = scene.data_set in self.settings.upright_outlines
         is_upright = is_off_centre and random.random() < UPRIGHT_SHARE
         turn = np.eye(2) if is_upright else self._turn(random)
-        crop = self._cut(scene, self._placement(random, scene, places, turn))
+        crop = self._cut(scene, self._placement(random, scene, turn))
         if is_off_centre and not is_upright:
             _void_outlines(crop.labels)
         augmenter = Augmenter(self.settings, random, crop)
@@ -60,16 +50,6 @@ class Crops(Dataset):
             crop.stretch(self.preprocessing.most_stretch)
         return *self._padded(crop), scene.is_labelled or is_blank
 
-    def _scene_and_places(self, random: np.random.Generator) -> tuple[Scene, np.ndarray]:
-        """The crop must show one of the places, if there are any."""
-        if self.mistakes and random.random() < self.settings.on_mistake:
-            number, place = self.mistakes[int(random.integers(len(self.mistakes)))]
-            return self.scenes[number], np.array([place])
-        scene = self.scenes[self.scenes.draw_number(random)]
-        if scene.targets.size and random.random() < self.settings.on_target:
-            return scene, scene.targets
-        return scene, scene.decoys if random.random() < self.settings.on_decoy else scene.decoys[:0]
-
     def _turn(self, random: np.random.Generator) -> np.ndarray:
         across, down = 2 * random.integers(2, size=2) - 1
         axes = np.diag([across, down if self.settings.turn else 1])
@@ -81,7 +61,7 @@ class Crops(Dataset):
             for cutout in self.scenes.draw_from(data_set, random).cutouts:
                 augmenter.transplant(cutout, may_turn=data_set not in self.settings.upright_outlines)
 
-    def _placement(self, random: np.random.Generator, scene: Scene, places: np.ndarray, turn: np.ndarray) -> np.ndarray:
+    def _placement(self, random: np.random.Generator, scene: Scene, turn: np.ndarray) -> np.ndarray:
         """The affine map from the crop's pixels to the frame's."""
         settings, shape = self.settings, scene.labels.shape
         zoom = zoom_factor(settings, random) if settings.zoom_masks or not scene.has_outlines else 1.0
@@ -90,11 +70,17 @@ class Crops(Dataset):
         slack = np.array(shape[::-1]) - extent
         low, high = np.minimum(slack, 0) - JITTER, np.maximum(slack, 0) + JITTER
         corner = random.uniform(low, high)
+        places = self._places_to_show(random, scene)
         if places.size:
             row, column = divmod(places[random.integers(places.size)], shape[1])
             corner = np.clip((column, row) - random.uniform(0.05, 0.95, 2) * extent, low, high)
         centre = np.rint(corner) + (extent - 1) / 2  # Whole pixels keep an unzoomed crop sharp.
         return np.column_stack([axes, centre - axes @ np.full(2, (self.size - 1) / 2)])
+
+    def _places_to_show(self, random: np.random.Generator, scene: Scene) -> np.ndarray:
+        if scene.targets.size and random.random() < self.settings.on_target:
+            return scene.targets
+        return scene.decoys if random.random() < self.settings.on_decoy else scene.decoys[:0]
 
     def _cut(self, scene: Scene, placement: np.ndarray) -> Picture:
         border = BORDERS[self.preprocessing.padding]

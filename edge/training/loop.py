@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
-import numpy as np
 import torch
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
@@ -23,17 +22,15 @@ from edge.progress import progress, say
 from edge.training.allocator import keep_freed_memory
 from edge.training.checkpoint import Checkpoint, Provenance, Run, flush_subnormals
 from edge.training.crops import Crops
-from edge.training.mistakes import find_mistakes
 from edge.training.objective import Objective
 from edge.training.processes import Processes, joined_processes
 from edge.training.recipe import Phase
 from edge.training.scenes import Scenes
 from edge.training.state import TrainingState
-from edge.training.torch_backend import best_device, device_name, torch_predictor
+from edge.training.torch_backend import best_device, device_name
 from edge.training.tuning import Tuning
 
 STEPS_BETWEEN_LOSS_READINGS = 20  # Reading the loss waits for the GPU.
-CROPS_BETWEEN_MINING = 80_000
 
 
 def train(start: Checkpoint, data: Splits, out: Path, parent: Checkpoint | None = None, half: bool = False) -> None:
@@ -148,41 +145,23 @@ class _Trainer:
         """Each batch, and the share of the run that is done before it."""
         for phase in self.settings.phases:
             end = 1.0 if phase is self.settings.phases[-1] else phase.until
-            while self._done() < end:
-                if self._is_mining_due():
-                    self._mine()
-                yield from self._batches_until(end, phase)
-
-    def _batches_until(self, end: float, phase: Phase) -> Iterator[tuple[list[torch.Tensor], float]]:
-        last = None  # The first step, which may compile, is not charged to the run's minutes.
-        for batch in self._loader(phase):
-            if (done := self._done()) >= end or self._is_mining_due():
-                return
-            yield batch, done
-            now = time.monotonic()
-            self.state.position.seconds += now - (last or now)
-            last = now
-
-    def _is_mining_due(self) -> bool:
-        position = self.state.position
-        is_wanted = self.settings.augmentation.on_mistake > 0
-        return is_wanted and position.crops >= position.mining_rounds * CROPS_BETWEEN_MINING
-
-    def _mine(self) -> None:
-        position = self.state.position
-        position.mining_rounds += 1
-        if self.processes.leads:
-            predictor = torch_predictor(self.state.average, self.recipe.preprocessing, self.recipe.threshold)
-            random = np.random.default_rng([self.settings.seed, position.mining_rounds])
-            position.mistakes = find_mistakes(predictor, self.scenes, random)
-        position.mistakes = self.processes.from_leader(position.mistakes)
+            if self._done() >= end:
+                continue
+            last = None  # the first step, which may compile, is not charged to the run's minutes
+            for batch in self._loader(phase):
+                if (done := self._done()) >= end:
+                    break
+                yield batch, done
+                now = time.monotonic()
+                self.state.position.seconds += now - (last or now)
+                last = now
 
     def _loader(self, phase: Phase) -> DataLoader:
         first = self.state.position.crops + self.processes.rank * phase.batch
         starts = itertools.count(first, phase.batch * self.processes.count)
         on_gpu = self.device.type == "cuda"
         return DataLoader(
-            Crops(self.scenes, self.recipe.preprocessing, self.settings, phase.crop, self.state.position.mistakes),
+            Crops(self.scenes, self.recipe.preprocessing, self.settings, phase.crop),
             batch_sampler=(list(range(start, start + phase.batch)) for start in starts),
             num_workers=min(8, (os.cpu_count() or 2) // 2) if on_gpu else 0,  # on a CPU, the step needs every core
             pin_memory=on_gpu,

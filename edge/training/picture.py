@@ -1,4 +1,4 @@
-"""A labelled frame or crop, in the form in which training changes it."""
+"""A labelled crop, in the form in which training changes it."""
 
 from dataclasses import dataclass
 

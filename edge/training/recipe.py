@@ -23,7 +23,6 @@ class Phase(Settings):
 class Augmentation(Settings):
     """Each share is the probability that a crop gets that treatment."""
 
-    on_mistake: Share = 0.0  # These show a place where the network lately missed a target or gave a false alarm.
     on_target: Share = 0.6
     on_decoy: Share = 0.0  # Of the other crops, these hold one of the spots that look most like a target.
     turn: bool = True  # This adds vertical flips and quarter turns to the horizontal flips.

@@ -17,7 +17,7 @@ from edge.data.samples import Sample, read_samples, runs
 from edge.progress import progress
 from edge.training.boxes import label_map
 from edge.training.cutouts import Cutout, cutouts
-from edge.training.picture import DIFFERENCE_STEP, KNOWN_STEP, Picture
+from edge.training.picture import DIFFERENCE_STEP, KNOWN_STEP
 
 CACHE_BYTES = 768 << 20  # This much of decoded stills is kept.
 VIDEO_PIXELS = 400_000_000  # Videos are thinned to this many pixels, of four bytes each.
@@ -46,9 +46,6 @@ class Scene:
     def cutouts(self) -> list[Cutout]:
         return cutouts(to_grey(self.levels), self.labels == 1) if self.has_outlines else []
 
-    def whole(self) -> Picture:
-        return Picture.unpacked(self.levels, self.labels, self.history)
-
 
 class Scenes:
     """Videos are read at once, since history needs their frames in order. Stills are read when they are drawn."""
@@ -66,11 +63,8 @@ class Scenes:
         for sample in self.samples:
             self._data_sets[_data_set(sample)].append(sample)
 
-    def __getitem__(self, number: int) -> Scene:
-        return self._read(self.samples[number])
-
-    def draw_number(self, random: np.random.Generator) -> int:
-        return int(np.searchsorted(self._odds, random.uniform(0, self._odds[-1])))
+    def draw(self, random: np.random.Generator) -> Scene:
+        return self._read(self.samples[np.searchsorted(self._odds, random.uniform(0, self._odds[-1]))])
 
     def draw_from(self, data_set: str, random: np.random.Generator) -> Scene:
         samples = self._data_sets[data_set]

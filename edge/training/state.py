@@ -13,7 +13,6 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from edge.errors import EdgeError
 from edge.files import write_whole
 from edge.networks.base import Network
-from edge.training.mistakes import Mistake
 from edge.training.optimizer import Optimizer
 from edge.training.recipe import Training
 
@@ -27,8 +26,6 @@ class Position:
     crops: int = 0
     seconds: float = 0.0
     evaluations: int = 0
-    mining_rounds: int = 0
-    mistakes: list[Mistake] = field(default_factory=list)
     best_step: int = 0
     best_tune: dict[str, Any] = field(default_factory=dict)
     best_weights: dict[str, torch.Tensor] = field(default_factory=dict)
