@@ -2,10 +2,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from spot_engines import Spots
 
+from edge.bundle.views import FIRST_VIEWS
+from edge.data.cases import Case
 from edge.data.demo import demo_scene
 from edge.data.preprocess import Preprocessing
 from edge.data.stretch import SPAN
+from edge.gate.scoring import view_probabilities
+from edge.runtime.predictor import Predictor
 
 PLAIN = Preprocessing(mean=(0,), std=(1 / 255,), history=True)  # Its first plane is in grey levels.
 STRETCHING = PLAIN.model_copy(update={"most_stretch": 4})
@@ -46,3 +51,11 @@ def test_the_difference_is_stretched_too_and_a_glint_leaves_the_background_as_it
     _, difference, known = STRETCHING.planes(faint, history)
     assert difference[30, 30] == pytest.approx(4 * 5 / 16, abs=0.02) and known.min() == 1
     assert np.abs(difference[35:]).max() < 0.02
+
+
+def test_the_gates_dim_views_stay_dim():
+    backend, spans = Spots(planes=3), []
+    for view in FIRST_VIEWS:
+        next(view_probabilities(Predictor(backend, STRETCHING, 0.5), [Case("ramp", ramp(20, 100), None)], view))
+        spans.append(np.ptp(backend.input[0, 0]))
+    assert spans == pytest.approx([SPAN, 40, 40])

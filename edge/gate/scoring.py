@@ -53,6 +53,9 @@ class Playback:
 
 def view_probabilities(predictor: Predictor, run: Iterable[Case], view: View) -> Iterator[np.ndarray]:
     """Yields the probabilities for one view of each frame, moved back onto the frame's own pixels."""
+    if view.is_dim:  # A stretch would undo the dimming, and a faint target in a bright scene gets none.
+        unstretched = predictor.preprocessing.model_copy(update={"most_stretch": 1})
+        predictor = Predictor(predictor.backend, unstretched, predictor.threshold)
     playback = Playback(predictor)
     for case in run:
         yield view.restore(playback.probability(replace(case, frame=view(case.frame))))
