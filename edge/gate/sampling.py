@@ -5,10 +5,8 @@ from collections.abc import Sequence
 
 from edge.data.samples import Sample, runs
 
-RUN_LENGTH, LONG_RUN_LENGTH = (
-    16,
-    320,
-)  # History is fully known at the end of the first, and settled for most of the second.
+RUN_LENGTH = 16  # History is almost fully known by the end of a run.
+LONG_RUN_LENGTH = 320  # History has settled for most of a long run.
 LARGEST_SHARE = 1 / 3  # At most this share of a long stretch of video is kept.
 Run = list[Sample]
 
