@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from edge.networks.base import Network
 from edge.training.checkpoint import Checkpoint
 from edge.training.recipe import Recipe
+from edge.training.torch_backend import has_bfloat16
 
 
 class Objective(nn.Module):
@@ -16,12 +17,7 @@ class Objective(nn.Module):
         self.parent_planes = parent.recipe.preprocessing.shape[0] if parent else 0
         self.uses_history = recipe.preprocessing.history
         self.threshold, self.distillation = recipe.threshold, recipe.training.distillation
-        # Where bfloat16 is emulated it is slower than FP32.
-        self.has_bfloat16 = (
-            torch.cuda.is_bf16_supported(including_emulation=False)
-            if torch.cuda.is_available()
-            else torch.cpu._is_avx512_bf16_supported()
-        )
+        self.has_bfloat16 = has_bfloat16()
 
     def forward(self, frames: Tensor, labels: Tensor, is_labelled: Tensor) -> Tensor:
         truth, taught = labels.float(), None

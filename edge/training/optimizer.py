@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from edge.training.muon import Muon
 from edge.training.recipe import Training
+from edge.training.torch_backend import has_bfloat16
 
 HELD_SHARE = 0.3  # The linear schedule holds the rate for this much of the run.
 NARROWEST_FOR_MUON = 8  # First layers and logit layers are narrower, and do better with AdamW.
@@ -23,18 +25,14 @@ class Optimizer:
         ]
         adamw = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True)
         self._parts: list[torch.optim.Optimizer] = [adamw]
-        # Muon takes matrices only, so it is given views of the filters.
-        self._matrices = [_as_matrix(weights.detach()) for weights in self._hidden]
-        if self._matrices:
-            muon = torch.optim.Muon(self._matrices, weight_decay=settings.weight_decay, adjust_lr_fn="match_rms_adamw")
-            self._parts.append(muon)
+        if self._hidden:
+            precision = torch.bfloat16 if has_bfloat16() else torch.float32
+            self._parts.append(Muon(self._hidden, settings.weight_decay, precision))
 
     def step(self, loss: Tensor, done: float) -> None:
         """One update, `done` of the way through the run."""
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self._parameters, self._settings.clip, foreach=True)
-        for matrix, weights in zip(self._matrices, self._hidden, strict=True):
-            matrix.grad = None if weights.grad is None else _as_matrix(weights.grad)
         for part in self._parts:
             for group in part.param_groups:
                 group["lr"] = self._rate(done)
@@ -61,11 +59,6 @@ class Optimizer:
 
 def _suits_muon(weights: Tensor) -> bool:
     return weights.ndim == 4 and min(weights.shape[:2]) >= NARROWEST_FOR_MUON
-
-
-def _as_matrix(filters: Tensor) -> Tensor:
-    """The filters lie channels-last in memory, so this is a view."""
-    return filters.permute(0, 2, 3, 1).view(len(filters), -1)
 
 
 def _without(parameters: list[nn.Parameter], others: list[nn.Parameter]) -> list[nn.Parameter]:
