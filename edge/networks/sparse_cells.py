@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -18,7 +17,6 @@ class Cells:
         self.batch, _, self.height, self.width = map(int, frames.shape)
         self.rows, self.columns = self.height // CELL, self.width // CELL
         self._device = frames.device
-        self._band, self._column = np.divmod(np.arange(self.batch * self.rows * self.columns), self.columns)
 
     def highest(self, presence: Tensor) -> Tensor:
         """The numbers of each frame's most likely cells. Their count grows with the frame's side, not its area."""
@@ -26,7 +24,7 @@ class Cells:
         count = min(total, max(FEWEST_CELLS, round(math.sqrt(total) / 2)))
         best = self.peaks(presence).reshape(self.batch, total).topk(count).indices
         if self.batch > 1:
-            best = best + total * torch.arange(self.batch, device=self._device)[:, None]
+            best = best + total * self._range(self.batch)[:, None]
         return best.reshape(-1)
 
     def peaks(self, scores: Tensor) -> Tensor:
@@ -37,8 +35,8 @@ class Cells:
         """(chosen, planes, side, side) from full-size planes. Beyond the border, the edge repeats."""
         count = int(planes.shape[1])
         rows, columns = self._places(1, margin)
-        frame = np.arange(len(rows))[:, None, None] // self.rows
-        rows = rows[:, None, :] + self.height * (count * frame + np.arange(count)[:, None])
+        frame = self._range(len(rows))[:, None, None] // self.rows
+        rows = rows[:, None, :] + self.height * (count * frame + self._range(count)[:, None])
         places = self._summed(self.width * rows[..., None], columns[:, None, None, :], chosen)
         return _gathered(planes.reshape(-1), places)
 
@@ -46,33 +44,41 @@ class Cells:
         """The same from coarse features, whose channels lie together in a runtime's memory."""
         channels, height, width = map(int, features.shape[1:])
         rows, columns = self._places(self.width // width, margin)
-        rows = rows + height * (np.arange(len(rows))[:, None] // self.rows)
+        rows = rows + height * (self._range(len(rows))[:, None] // self.rows)
         places = self._summed(width * rows[:, :, None], columns[:, None, :], chosen)
         return _gathered(features.permute(0, 2, 3, 1).reshape(-1, channels), places).permute(0, 3, 1, 2)
 
     def pasted(self, plane: Tensor, cells: Tensor, chosen: Tensor) -> Tensor:
         """A full-size plane with the chosen cells replaced."""
-        rows = np.arange(self.batch * self.height).reshape(-1, CELL)
-        places = self._summed(self.columns * rows, np.arange(self.columns)[:, None], chosen)
+        rows = self._range(self.batch * self.height).reshape(-1, CELL)
+        places = self._summed(self.columns * rows, self._range(self.columns)[:, None], chosen)
         runs = plane.reshape(-1, CELL).index_put((places.reshape(-1),), cells.reshape(-1, CELL))
         return runs.reshape(self.batch, 1, self.height, self.width)
 
-    def _places(self, stride: int, margin: int) -> tuple[np.ndarray, np.ndarray]:
+    def _places(self, stride: int, margin: int) -> tuple[Tensor, Tensor]:
         """The pixel rows of each band of cells, and the pixel columns of each column of cells."""
-        within = np.arange(-margin // stride, (CELL + margin) // stride)
-        tops = np.tile(np.arange(self.rows), self.batch) * (CELL // stride)
-        lefts = np.arange(self.columns) * (CELL // stride)
+        within = self._range((CELL + 2 * margin) // stride) - margin // stride
+        tops = self._range(self.rows).repeat(self.batch) * (CELL // stride)
+        lefts = self._range(self.columns) * (CELL // stride)
         rows = (tops[:, None] + within).clip(0, self.height // stride - 1)
         return rows, (lefts[:, None] + within).clip(0, self.width // stride - 1)
 
-    def _summed(self, by_band: np.ndarray, by_column: np.ndarray, chosen: Tensor) -> Tensor:
+    def _summed(self, by_band: Tensor, by_column: Tensor, chosen: Tensor) -> Tensor:
         """Two small tables stand in for one with an entry for every cell."""
-        band = self._constant(self._band).index_select(0, chosen)
-        column = self._constant(self._column).index_select(0, chosen)
-        return self._constant(by_band).index_select(0, band) + self._constant(by_column).index_select(0, column)
+        numbers = self._range(self.batch * self.rows * self.columns)
+        band = _looked_up(numbers // self.columns, chosen)
+        column = _looked_up(numbers % self.columns, chosen)
+        return _looked_up(by_band, band) + _looked_up(by_column, column)
 
-    def _constant(self, table: np.ndarray) -> Tensor:
-        return torch.tensor(table, device=self._device)
+    def _range(self, count: int) -> Tensor:
+        """Tables are made on the frames' device, since a CUDA graph cannot capture a copy from the host."""
+        return torch.arange(count, device=self._device)
+
+
+def _looked_up(table: Tensor, numbers: Tensor) -> Tensor:
+    if torch.jit.is_tracing():  # An exported graph holds the table, and not the steps that make it.
+        table = torch.tensor(table.tolist())
+    return table.index_select(0, numbers)
 
 
 def _gathered(source: Tensor, places: Tensor) -> Tensor:
