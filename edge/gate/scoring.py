@@ -62,12 +62,16 @@ def view_probabilities(predictor: Predictor, run: Iterable[Case], view: View) ->
 
 
 def score_cases(
-    predictor: Predictor, task: Task, cases: Iterable[Case], teacher: Predictor | None = None
+    predictor: Predictor, task: Task, cases: Iterable[Case], teacher: Predictor | None = None, stride: int = 1
 ) -> Iterator[Scored]:
-    """Frames with no labels are scored against the teacher's detections."""
+    """Frames with no labels are scored against the teacher's detections. One frame in `stride` is scored."""
     playback = Playback(predictor)
     teacher_playback = Playback(teacher) if teacher else None
-    for case in cases:
+    for number, case in enumerate(cases):
+        if number % stride != stride // 2:
+            for each in filter(None, (playback, teacher_playback)):
+                each.pass_over(case)
+            continue
         truth = case.truth
         if truth is None:
             assert teacher and teacher_playback

@@ -8,7 +8,7 @@ from edge.bundle.validation import Validation
 from edge.data.cases import read_cases
 from edge.data.samples import Sample, identify
 from edge.gate.sampling import long_runs
-from edge.gate.scoring import Playback
+from edge.gate.scoring import score_cases
 from edge.metrics.tasks import TASKS
 from edge.pipeline.cache import cached_json
 from edge.pipeline.models import Model
@@ -33,13 +33,8 @@ def score_long_runs(model: Model, test: Sequence[Sample], validation: Validation
 
 
 def _scored(model: Model, samples: Sequence[Sample], stride: int) -> LongRuns:
-    playback, scores = Playback(model.predictor()), []
-    for number, case in enumerate(read_cases(tracked(samples, "Running FP32 on long runs of video"))):
-        assert case.truth is not None
-        if number % stride == stride // 2:
-            scores.append(TASK.score(playback.probability(case), case.truth, model.threshold, case.fps))
-        else:
-            playback.pass_over(case)
+    cases = read_cases(tracked(samples, "Running FP32 on long runs of video"))
+    scores = [scored.score for scored in score_cases(model.predictor(), TASK, cases, stride=stride)]
     summary = TASK.summary(scores)
     return LongRuns(
         frames=len(samples),
