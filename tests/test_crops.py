@@ -1,22 +1,39 @@
 import cv2
 import numpy as np
 import pytest
+from scipy.ndimage import binary_dilation
 
 from edge import catalog
-from edge.data.datasets import load_dataset
+from edge.data.agc import BRIGHTEST
+from edge.data.datasets import load_datasets
 from edge.data.demo import demo_scene
 from edge.data.history import DIFFERENCE_UNIT
 from edge.data.labels import Box, Truth
 from edge.data.unlabelled import load_unlabelled
 from edge.networks.base import VOID
-from edge.settings import changed
 from edge.training.augment import Augmenter
 from edge.training.boxes import label_map
 from edge.training.crops import Crops
 from edge.training.cutouts import cutouts
 from edge.training.picture import DIFFERENCE_STEP, Picture
-from edge.training.recipe import Augmentation, Recipe
+from edge.training.recipe import Augmentation, Recipe, Training
 from edge.training.scenes import Scenes
+
+PLAIN = {name: 0 for name in Augmentation.model_fields if name.endswith("_share")}
+PREPROCESSING = catalog.load(Recipe, "models", "cfgmnet-edge").preprocessing
+
+
+def data_set(root, grey, mask):
+    for folder, picture in (("images", grey), ("masks", mask * np.uint8(255))):
+        (root / folder).mkdir(parents=True)
+        cv2.imwrite(str(root / folder / "spot.png"), picture)
+    splits = load_datasets([root])
+    return splits.train + splits.tune + splits.test
+
+
+def plain_crops(samples, size, **augmentation):
+    training = Training(augmentation=PLAIN | augmentation)
+    return Crops(Scenes(samples, PREPROCESSING), PREPROCESSING, training, size)
 
 
 def crops_of(samples, count):
@@ -26,7 +43,7 @@ def crops_of(samples, count):
 
 
 def test_labels_follow_their_targets_through_every_augmentation(demo_data):
-    crops = [(planes[0], labels[0] == 1) for planes, labels, _ in crops_of(load_dataset(demo_data).train, 200)]
+    crops = [(planes[0], labels[0] == 1) for planes, labels, _ in crops_of(load_datasets([demo_data]).train, 200)]
     stands_out = [(frame - cv2.blur(frame, (11, 11)))[mask].mean() > 0.05 for frame, mask in crops if mask.sum() > 4]
     assert len(stands_out) > 80 and np.mean(stands_out) > 0.9
 
@@ -62,7 +79,7 @@ def test_a_transplanted_target_brings_its_light_and_mask_but_not_its_background(
     crop = Picture(np.full((64, 64), 20, np.float32), np.zeros((64, 64), np.int8))
     Augmenter(Augmentation(), np.random.default_rng(0), crop).transplant(*cutouts(grey, mask), may_turn=True)
     added = crop.levels - 20
-    assert 63 <= added.max() <= 96 and np.array_equal(crop.labels == 1, added > added.max() * 30 / 80)
+    assert 55 <= added.max() <= 120 and np.array_equal(crop.labels == 1, added > added.max() * 30 / 80)
     assert np.abs(added[cv2.dilate(crop.labels.view(np.uint8), np.ones((5, 5))) == 0]).max() <= 1
 
 
@@ -75,15 +92,8 @@ def test_a_target_in_clutter_or_cut_by_the_frame_is_not_lifted():
 @pytest.mark.parametrize(("upright", "directions"), [(("offset",), 1), ((), 4)])
 def test_outlines_that_are_off_centre_are_taught_in_one_direction_only(tmp_path, upright, directions):
     grey, mask = spot_on(60)
-    for folder, picture in (("images", grey), ("masks", np.roll(mask, (-1, -1), (0, 1)) * np.uint8(255))):
-        (tmp_path / "offset" / folder).mkdir(parents=True)
-        cv2.imwrite(str(tmp_path / "offset" / folder / "spot.png"), picture)
-    plain = {name: 0 for name in Augmentation.model_fields if name.endswith("_share")}
-    recipe = catalog.load(Recipe, "models", "cfgmnet-edge")
-    training = changed(recipe.training, {"augmentation": plain | {"upright_outlines": upright}})
-    splits = load_dataset(tmp_path / "offset")
-    scenes = Scenes(splits.train + splits.tune + splits.test, recipe.preprocessing)
-    crops, offsets = Crops(scenes, recipe.preprocessing, training, 96), set()
+    samples = data_set(tmp_path / "offset", grey, np.roll(mask, (-1, -1), (0, 1)))
+    crops, offsets = plain_crops(samples, 96, upright_outlines=upright), set()
     for planes, labels, _ in map(crops.__getitem__, range(40)):
         if not (labels == VOID).any():
             brightest = np.unravel_index(planes[0].argmax(), planes[0].shape)
@@ -91,16 +101,49 @@ def test_outlines_that_are_off_centre_are_taught_in_one_direction_only(tmp_path,
     assert len(offsets) == directions and (-1, -1) in offsets
 
 
-def test_a_crop_that_stands_for_a_small_frame_is_stretched_as_that_frame_would_be(tmp_path):
+@pytest.mark.parametrize(("share", "contrast"), [(0, 20), (1, 80)])
+def test_a_crop_that_stands_for_a_small_frame_is_stretched_as_that_frame_would_be(tmp_path, share, contrast):
     grey = np.full((96, 96), 20, np.uint8)
     grey[0, 0], grey[80, 80] = 255, 40
-    for folder, picture in (("images", grey), ("masks", (grey == 40) * np.uint8(255))):
-        (tmp_path / folder).mkdir()
-        cv2.imwrite(str(tmp_path / folder / "spot.png"), picture)
-    recipe, splits = catalog.load(Recipe, "models", "cfgmnet-edge"), load_dataset(tmp_path)
-    scenes = Scenes(splits.train + splits.tune + splits.test, recipe.preprocessing)
-    plain = {name: 0 for name in Augmentation.model_fields if name.endswith("_share")} | {"on_target": 1}
-    for share, contrast in ((0, 20), (1, 80)):
-        training = changed(recipe.training, {"augmentation": plain | {"small_frame_share": share}})
-        planes, _, _ = Crops(scenes, recipe.preprocessing, training, 48)[0]
-        assert np.ptp(planes[0]) == pytest.approx(contrast * recipe.preprocessing.level_step)
+    planes, _, _ = plain_crops(data_set(tmp_path, grey, grey == 40), 48, on_target=1, small_frame_share=share)[0]
+    assert np.ptp(planes[0]) == pytest.approx(contrast * PREPROCESSING.level_step)
+
+
+def test_a_crop_of_a_high_bit_depth_frame_is_not_stretched(tmp_path):
+    counts = np.random.default_rng(0).integers(7000, 7004, (96, 96), dtype=np.uint16)
+    counts[80, 80] = 7010
+    planes, _, _ = plain_crops(data_set(tmp_path, counts, counts == 7010), 48, on_target=1, small_frame_share=1)[0]
+    assert planes[0].max() == PREPROCESSING.planes(counts)[0].max() and np.ptp(PREPROCESSING.levels(counts)) < 100
+
+
+@pytest.mark.parametrize("has_donor", [True, False])
+def test_an_empty_set_gets_its_donors_targets_if_the_run_has_that_set(tmp_path, has_donor):
+    grey, mask = spot_on(60)
+    samples = data_set(tmp_path / "empty", np.full_like(grey, 60), np.zeros_like(mask))
+    samples += data_set(tmp_path / "spots", grey, mask) if has_donor else []
+    keys = {"transplant_shares": {"empty": 1}, "transplant_donors": {"empty": "spots"}}
+    training = Training(augmentation=PLAIN | keys)
+    crops = Crops(Scenes(samples, PREPROCESSING, {"spots": 1e-9}), PREPROCESSING, training, 48)
+    assert [(crops[number][1] == 1).any() for number in range(10)] == [has_donor] * 10
+
+
+def test_a_distractor_may_be_inverted_and_never_teaches_a_target_either_way(tmp_path):
+    grey, mask = spot_on(60)
+    grey[mask] = 200  # Such a frame is not stretched.
+    crops, backgrounds = plain_crops(data_set(tmp_path, grey, mask), 48, distractor_share=1), set()
+    for planes, labels, _ in map(crops.__getitem__, range(40)):
+        levels = np.rint(128 + planes[0] / PREPROCESSING.level_step)
+        backgrounds.add(background := np.median(levels))
+        assert labels.max() < 1 and (labels[0][np.abs(levels - background) > 100] == VOID).all()
+    assert backgrounds == {60, BRIGHTEST - 60}
+
+
+@pytest.mark.parametrize("side", [2, 7])
+def test_a_tilted_crop_teaches_where_its_target_is_but_not_its_outline(tmp_path, side):
+    mask = np.zeros((96, 96), bool)
+    mask[46 : 46 + side, 46 : 46 + side] = True
+    crops = plain_crops(data_set(tmp_path, np.where(mask, 220, 60).astype(np.uint8), mask), 192, tilt_share=1)
+    for planes, labels, _ in map(crops.__getitem__, range(20)):
+        is_target, is_background = labels[0] == 1, labels[0] == 0
+        assert is_target.any() and planes[0][is_target].min() > planes[0][is_background].max()
+        assert not (binary_dilation(is_target) & is_background).any()

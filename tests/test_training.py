@@ -12,6 +12,7 @@ from edge import catalog
 from edge.data.demo import demo_scene
 from edge.networks.cost import multiply_adds
 from edge.training.checkpoint import Checkpoint
+from edge.training.muon import Muon
 from edge.training.start import starting_point
 
 QUICK = """extends = "cfgmnet-cpu"
@@ -91,6 +92,21 @@ def test_a_damaged_resume_file_is_named(edge, command, tmp_path, monkeypatch):
         assert "resume is damaged" in edge(*command, "--steps", 1, "--out", tmp_path / "a.safetensors", code=2).error
 
 
+@pytest.mark.parametrize("shape", [(16, 8, 3, 3), (32, 8, 1, 1)])
+def test_muon_steps_as_pytorchs_does(shape):
+    torch.manual_seed(0)
+    start = torch.randn(shape)
+    ours, theirs = torch.nn.Parameter(start.clone()), torch.nn.Parameter(start.flatten(1).clone())
+    muon = Muon([ours], 0.1, torch.float32)
+    muon.param_groups[0]["lr"] = 0.1
+    peer = torch.optim.Muon([theirs], lr=0.1, weight_decay=0.1, adjust_lr_fn="match_rms_adamw")
+    for gradient in torch.randn(3, *shape):
+        ours.grad, theirs.grad = gradient, gradient.flatten(1)
+        muon.step()
+        peer.step()
+    assert (ours.flatten(1) - theirs).norm() < 0.05 * (ours - start).norm()  # The peer rounds to bfloat16.
+
+
 def test_subnormal_weights_are_flushed(tmp_path):
     checkpoint = Checkpoint.load("cfgmnet-edge")
     checkpoint.network.stem.conv.weight.data[0] = 1e-40
@@ -108,7 +124,7 @@ def test_a_checkpoint_of_format_1_computes_what_it_did_and_may_gain_history(requ
         assert total == pytest.approx(13.9441, rel=1e-4)  # This is what release 0.2.0 computes.
 
 
-@pytest.mark.parametrize(("version", "released"), [(2, 16.6937), (3, 16.8415)])  # Releases 0.3.0 and 0.4.0 gave these.
+@pytest.mark.parametrize(("version", "released"), [(2, 16.6937), (3, 16.8415), (4, 18.58)])  # From their releases.
 @torch.no_grad()
 def test_a_sparse_checkpoint_of_an_earlier_format_computes_what_it_did(request, version, released):
     checkpoint = Checkpoint.load(request.path.parent / f"formats/checkpoint-{version}.safetensors")

@@ -52,7 +52,7 @@ class SparseLoss(Settings):
         void = F.max_pool2d((truth == VOID).float(), STRIDE)
         near = widened(torch.maximum(target, void))
         # A large target weighs only a little more than a small one.
-        weight = target / F.avg_pool2d(target, 7, 1, 3, divisor_override=1).clamp(min=1) ** 0.75
+        weight = target / F.avg_pool2d(target, 7, 1, 3, divisor_override=1).clamp(min=1) ** 0.9
         sure = torch.full_like(presence, SUREST)
         misses = sum(
             F.binary_cross_entropy_with_logits(logits, sure, weight, reduction="sum") / 2

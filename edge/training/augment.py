@@ -14,7 +14,7 @@ FAINTEST = 6  # A target with less contrast than this many grey levels counts ne
 DARK_GAIN = 0.2, 0.5
 BRIGHT_ELSEWHERE_SHARE = 0.5  # Text or a hot pixel keeps a dark frame from being stretched.
 NOISY_CAMERA_SHARE, NOISY_CAMERA_FACTOR = 0.3, 2.0  # History must help where noise hides a target in a still.
-TRANSPLANT_GAIN, TRANSPLANT_CONTRAST = (0.8, 1.2), 7  # The contrast is the least peak over the clutter.
+TRANSPLANT_GAIN, TRANSPLANT_CONTRAST = (0.7, 1.5), 5  # The contrast is the least peak over the clutter.
 LOST_PAN_SHARE = 0.1
 SPOT_REACH = 10  # A planted target lies within this many pixels of its centre.
 
@@ -50,8 +50,7 @@ class Augmenter:
             return
         around = crop.levels[region]
         lit = np.rint(around + light * log_uniform(random, TRANSPLANT_GAIN)).clip(0, 255)
-        is_clipped = (lit - around).max() < TRANSPLANT_GAIN[0] * light.max() - 1
-        if not is_clipped and light.max() > TRANSPLANT_CONTRAST * roughness(around):
+        if (lit - around).max() > max(TRANSPLANT_CONTRAST * roughness(around), 2 * FAINTEST):
             crop.levels[region], crop.labels[region] = lit, mask
 
     def vary_camera(self) -> None:

@@ -32,6 +32,7 @@ class Augmentation(Settings):
     zoom_share: Share = 0.2
     zoom: tuple[PositiveFloat, PositiveFloat] = (0.8, 1.6)
     zoom_masks: bool = True  # If false, only frames with boxes are zoomed, since zooming roughens an outline.
+    tilt_share: Share = 0.0  # These are turned by any angle and zoomed a little, and teach no outline.
     gain_share: Share = 0.6
     gain: tuple[PositiveFloat, PositiveFloat] = (0.6, 1.7)
     offset: NonNegativeFloat = 50  # grey levels, either way
@@ -43,8 +44,10 @@ class Augmentation(Settings):
     small_frame_share: Share = 0.0  # These are cut down to a small frame, and padded as it would be.
     plant_share: Share = 0.0  # These get a faint generated target.
     crowd_share: Share = 0.0  # These get many bright ones.
+    distractor_share: Share = 0.0  # These crops of stills are tilted, enlarged and maybe inverted, and teach no target.
     # For each data set with masks, by its folder's name: these crops get targets from other frames of that set.
     transplant_shares: dict[str, Share] = Field(default_factory=dict)
+    transplant_donors: dict[str, str] = Field(default_factory=dict)  # A set may get another set's targets instead.
     # The rest apply only to a model with history.
     forget_share: Share = 0.08  # These crops of videos are shown as stills.
     pose_share: Share = 0.5  # These empty crops of stills are shown as a video in which nothing moves.

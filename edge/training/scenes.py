@@ -66,9 +66,10 @@ class Scenes:
     def draw(self, random: np.random.Generator) -> Scene:
         return self._read(self.samples[np.searchsorted(self._odds, random.uniform(0, self._odds[-1]))])
 
-    def draw_from(self, data_set: str, random: np.random.Generator) -> Scene:
+    def draw_cutouts(self, data_set: str, random: np.random.Generator) -> list[Cutout]:
+        """The targets of one frame of that set. A recipe may name a set that this run does not have."""
         samples = self._data_sets[data_set]
-        return self._read(samples[random.integers(len(samples))])
+        return self._read(samples[random.integers(len(samples))]).cutouts if samples else []
 
     def _read(self, sample: Sample) -> Scene:
         if sample in self._loaded:
