@@ -4,10 +4,10 @@ venv=$root/.venv
 
 # set_up [EXTRA]: prints to stderr only, since stdout carries results.
 set_up() {
-    local extras=build,cpu,onnxruntime sharing= requirements stamp
+    local extras=build,cpu,onnxruntime sharing= python=${PYTHON:-} requirements stamp
     if [ -f /etc/nv_tegra_release ]; then
-        # A Jetson gets the device side only, and sees JetPack's TensorRT.
-        extras=jetpack7 sharing=--system-site-packages
+        # A Jetson gets the device side only, in the Python that has JetPack's TensorRT.
+        extras=jetpack7 sharing=--system-site-packages python=${python:-/usr/bin/python3}
         if grep -q R36 /etc/nv_tegra_release; then extras=jetpack6; fi
     elif nvidia-smi -L >/dev/null 2>&1; then
         extras=$extras,rtx
@@ -16,16 +16,30 @@ set_up() {
     stamp=$venv/.ready-${1:-edge}-$requirements
     [ -f "$stamp" ] && return
     echo "Setting up $venv. This happens once, and takes a few minutes."
-    [ -x "$venv/bin/pip" ] || make_venv $sharing
+    if [ ! -x "$venv/bin/pip" ]; then
+        python=${python:-$(desktop_python)} || exit 2
+        make_venv "$python" $sharing
+    fi
     "$venv/bin/python" -m pip install --quiet --upgrade pip
     "$venv/bin/python" -m pip install --quiet -c "$root/constraints.txt" -e "$root[$extras${1:+,$1}]"
     if [ "${1:-}" = test ]; then install_oracles; fi
     touch "$stamp" "${stamp/.ready-test-/.ready-edge-}"
 } >&2
 
-# make_venv [OPTION]: also where Python has no ensurepip, as on a stock JetPack.
+# desktop_python: prints the path of the Python that .python-version names, or else of an older python3.
+desktop_python() (
+    newest=$(<"$root/.python-version")
+    check="import sys; assert (3, 10) <= sys.version_info[:2] <= (${newest/./, }); print(sys.executable)"
+    # Version managers such as pyenv go by the folder, and the checkout's may name a version that they lack.
+    (cd "$root" && "python$newest" -c "$check" 2>/dev/null) || (cd / && python3 -c "$check" 2>/dev/null) && return
+    echo "edge: Install Python $newest, or set PYTHON to its path. ONNX Runtime and TensorRT have no build for a later one." >&2
+    return 1
+)
+
+# make_venv PYTHON [OPTION]: also where Python has no ensurepip, as on a stock JetPack.
 make_venv() {
-    local python=${PYTHON:-python3} scratch status=0
+    local python=$1 scratch status=0
+    shift
     if "$python" -c 'import ensurepip' 2>/dev/null; then
         "$python" -m venv "$@" "$venv"
         return
@@ -54,9 +68,9 @@ install_oracles() {
     # With their dependencies, these would hold NumPy below 2.
     "$venv/bin/python" -m pip install --quiet --no-deps pyirstdmetrics pysodmetrics
     [ "$(uname -sm)" = "Linux x86_64" ] || return 0
-    # The TensorRT generations that a Jetson Orin may run.
+    # The TensorRT generations that a Jetson Orin may run, for JetPack 6's Python.
     for bindings in cu12-bindings==10.3.0 cu13-bindings==10.16.1.11 cu13-bindings==11.4.0.106; do
-        "$venv/bin/python" -m pip install --quiet --no-deps --upgrade \
+        "$venv/bin/python" -m pip install --quiet --no-deps --upgrade --python-version 3.10 \
             --target "$venv/tensorrt-bindings/${bindings#*==}" "tensorrt-$bindings"
     done
 }

@@ -232,14 +232,36 @@ def test_onnxruntime_gpu_never_moves_a_layer_to_the_processor(monkeypatch):
         runtime.load(onnx.parser.parse_model(TWO_CONVOLUTIONS).SerializeToString())
 
 
+@pytest.mark.parametrize(
+    ("pythons", "chosen"),
+    [
+        ({"python3": (3, 15), "python3.14": (3, 14)}, "python3.14"),
+        ({"python3": (3, 12), "python3.14": (3, 14)}, "python3.14"),
+        ({"python3": (3, 12)}, "python3"),
+        ({"python3": (3, 15)}, None),
+        ({"python3": (3, 9)}, None),
+    ],
+)
+def test_the_set_up_script_takes_a_python_that_every_library_has_a_build_for(tmp_path, pythons, chosen):
+    for name, version in pythons.items():
+        pose = f"import sys; sys.version_info, sys.executable = {version}, {name!r}; exec(sys.argv[2])"
+        (tmp_path / name).write_text(f"#!{sys.executable}\n{pose}")
+        (tmp_path / name).chmod(0o755)
+    script = Path(__file__).parents[1] / "scripts/setup.sh"
+    command = ["bash", "-c", 'set -euo pipefail; source "$0"; PATH=$1; desktop_python', script, tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.stdout.strip() or None, result.returncode) == (chosen, 0 if chosen else 1)
+    assert ("Install Python 3.14" in result.stderr) == (chosen is None)
+
+
 @pytest.mark.slow
 def test_the_set_up_script_makes_a_venv_with_pip_where_python_has_no_ensurepip(tmp_path):
     (tmp_path / "ensurepip.py").write_text("raise ImportError")
     script = Path(__file__).parents[1] / "scripts/setup.sh"
-    environment = os.environ | {"PYTHONPATH": str(tmp_path), "PYTHON": sys.executable}
-    command = 'set -euo pipefail; source "$0"; venv=$1; make_venv; "$venv/bin/pip" --version'
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    command = 'set -euo pipefail; source "$0"; venv=$1; make_venv "$2"; "$venv/bin/pip" --version'
     assert str(tmp_path) in subprocess.check_output(
-        ["bash", "-c", command, script, tmp_path / "venv"], env=environment, text=True
+        ["bash", "-c", command, script, tmp_path / "venv", sys.executable], env=environment, text=True
     )
 
 

@@ -30,7 +30,9 @@ def test_the_inspectors_weighted_layers_are_counted_and_its_reformats_are_not():
 
 
 @pytest.mark.parametrize("version", ["10.3.0", "10.16.1.11", "11.4.0.106"])
-def test_the_builder_sets_the_right_flags_with_names_and_arguments_that_the_real_bindings_have(version, tmp_path):
+def test_the_builder_sets_the_right_flags_with_names_and_arguments_that_the_real_bindings_have(
+    version, device_python, tmp_path
+):
     bindings = Path(sys.prefix) / "tensorrt-bindings" / version
     if not bindings.exists():
         pytest.skip("scripts/test installs TensorRT's bindings on x86-64 Linux")
@@ -42,7 +44,7 @@ def test_the_builder_sets_the_right_flags_with_names_and_arguments_that_the_real
         subprocess.run(["gcc", "-shared", "-fPIC", tmp_path / "stub.c", "-o", tmp_path / library], check=True)
     environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": str(bindings)}
     script = Path(__file__).with_name("tensorrt_double.py")
-    seen = json.loads(subprocess.check_output([sys.executable, script, tmp_path], env=environment))
+    seen = json.loads(subprocess.check_output([device_python, script, tmp_path], env=environment))
 
     assert {"execute_async_v3", "set_timing_cache", "get_engine_information", "get_error"} <= set(seen["names"])
     assert seen["strong"] == []

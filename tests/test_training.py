@@ -12,6 +12,7 @@ from edge import catalog
 from edge.data.demo import demo_scene
 from edge.networks.cost import multiply_adds
 from edge.training.checkpoint import Checkpoint
+from edge.training.loader import crop_loader
 from edge.training.muon import Muon
 from edge.training.start import starting_point
 
@@ -105,6 +106,17 @@ def test_muon_steps_as_pytorchs_does(shape):
         muon.step()
         peer.step()
     assert (ours.flatten(1) - theirs).norm() < 0.05 * (ours - start).norm()  # The peer rounds to bfloat16.
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_loading_processes_share_the_frames_and_get_no_copy():
+    class Frames(list):
+        def __reduce__(self):
+            raise AssertionError("The frames were copied.")
+
+    batches = crop_loader(Frames([10, 11, 12]), [[2, 0], [1]], workers=1)
+    assert [batch.tolist() for batch in batches] == [[12, 10], [11]]
 
 
 def test_subnormal_weights_are_flushed(tmp_path):

@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import itertools
 import math
-import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,6 +21,7 @@ from edge.progress import progress, say
 from edge.training.allocator import keep_freed_memory
 from edge.training.checkpoint import Checkpoint, Provenance, Run, flush_subnormals
 from edge.training.crops import Crops
+from edge.training.loader import crop_loader, worker_count
 from edge.training.objective import Objective
 from edge.training.processes import Processes, joined_processes
 from edge.training.recipe import Phase
@@ -91,7 +91,7 @@ class _Trainer:
         teacher = dataclasses.replace(parent, network=self._placed(parent.network)) if parent else None
         self.objective: torch.nn.Module = Objective(self.state.network, self.recipe, teacher)
         if processes.count > 1:
-            self.objective = DistributedDataParallel(self.objective, broadcast_buffers=False)
+            self.objective = DistributedDataParallel(self.objective)
         if self.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
             cv2.setNumThreads(0)  # Its thread pool would not survive the fork into loading processes.
@@ -159,13 +159,9 @@ class _Trainer:
     def _loader(self, phase: Phase) -> DataLoader:
         first = self.state.position.crops + self.processes.rank * phase.batch
         starts = itertools.count(first, phase.batch * self.processes.count)
-        on_gpu = self.device.type == "cuda"
-        return DataLoader(
-            Crops(self.scenes, self.recipe.preprocessing, self.settings, phase.crop),
-            batch_sampler=(list(range(start, start + phase.batch)) for start in starts),
-            num_workers=min(8, (os.cpu_count() or 2) // 2) if on_gpu else 0,  # on a CPU, the step needs every core
-            pin_memory=on_gpu,
-        )
+        batches = (list(range(start, start + phase.batch)) for start in starts)
+        crops = Crops(self.scenes, self.recipe.preprocessing, self.settings, phase.crop)
+        return crop_loader(crops, batches, worker_count(self.device))
 
     def _evaluate(self) -> None:
         position, average = self.state.position, self.state.average
