@@ -3,6 +3,8 @@
 import functools
 import math
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -238,3 +240,15 @@ def test_black_hot_frames_give_what_white_hot_ones_do(detector, sirst_bundle, dt
     frame = scene((100, 80, 90), level=level, noise=2).astype(dtype)
     inverted = Detector(sirst_bundle, polarity="black-hot")((top - frame).astype(dtype))
     assert places(inverted) == places(detector(frame)) == [(100, 80)]
+
+
+def test_ctrl_c_is_an_interrupt_and_no_crash_after_two_detectors_are_dropped_oldest_first(built_bundle):
+    program = """import gc, signal, sys, edge
+signal.signal(signal.SIGINT, lambda *_: print("interrupted"))
+detectors = [edge.Detector(sys.argv[1]) for _ in range(2)]
+while detectors:
+    del detectors[0]
+    gc.collect()
+signal.raise_signal(signal.SIGINT)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program, built_bundle], text=True) == "interrupted\n"

@@ -1,5 +1,6 @@
 """The `cpu` target."""
 
+import functools
 import io
 from pathlib import Path
 
@@ -16,10 +17,16 @@ WEIGHTED = {"Convolution", "GroupConvolution", "Deconvolution", "FullyConnected"
 PRECISION_NAMES = {"u8": "int8", "i8": "int8", "f32": "fp32", "f16": "fp16"}
 
 
+@functools.cache
+def _shared_core() -> openvino.Core:
+    """Each core swaps the thread's signal stack. If two are freed out of order, the next signal crashes the process."""
+    return openvino.Core()
+
+
 class OpenVino(Runtime):
     def __init__(self) -> None:
         self.name, self.device = f"OpenVINO {openvino.get_version().rsplit('-', 2)[0]}, FP32 floats", processor_name()
-        self._core = openvino.Core()
+        self._core = _shared_core()
 
     def compile(self, graph: bytes, cache: Path | None = None) -> bytes:
         engine = io.BytesIO()
