@@ -93,7 +93,7 @@ def _background(random: np.random.Generator, number: int, width: int, height: in
 
     def texture(*cells: tuple[int, int]) -> np.ndarray:
         layers = (random.standard_normal((height // h + 2, width // w + 2), np.float32) * h**0.5 for h, w in cells)
-        total = sum(cv2.resize(layer, (width, height), interpolation=cv2.INTER_CUBIC) for layer in layers)
+        total = np.asarray(sum(cv2.resize(layer, (width, height), interpolation=cv2.INTER_CUBIC) for layer in layers))
         return total / np.std(total)
 
     scene = random.uniform(50, 110) + random.uniform(-25, 25) * rows / height
