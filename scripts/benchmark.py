@@ -30,7 +30,7 @@ from edge.data.samples import runs
 from edge.graph.edit import serialized
 from edge.graph.simplify import simplified
 from edge.runtime.backend import Backend
-from edge.runtime.open_vino import OpenVinoBackend
+from edge.runtime.open_vino import CORE, OpenVinoBackend
 from edge.runtime.processor import processor_name, usable_cores
 from edge.training.checkpoint import Checkpoint
 
@@ -61,11 +61,9 @@ def forward_timer(backend: Backend, inputs: Sequence[np.ndarray]) -> Timer:
 
 def peer_timers(inputs: list[np.ndarray]) -> dict[str, Timer]:
     import onnxruntime
-    import openvino
 
     def in_openvino(graph: bytes, examples: list[np.ndarray]) -> Timer:
-        core = openvino.Core()
-        return forward_timer(OpenVinoBackend(core.compile_model(core.read_model(graph), "CPU")), examples)
+        return forward_timer(OpenVinoBackend(CORE.compile_model(CORE.read_model(graph), "CPU")), examples)
 
     def in_onnxruntime(graph: bytes, examples: list[np.ndarray]) -> Timer:
         options = onnxruntime.SessionOptions()

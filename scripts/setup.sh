@@ -22,7 +22,10 @@ set_up() {
     fi
     "$venv/bin/python" -m pip install --quiet --upgrade pip
     "$venv/bin/python" -m pip install --quiet -c "$root/constraints.txt" -e "$root[$extras${1:+,$1}]"
-    if [ "${1:-}" = test ]; then install_oracles; fi
+    if [ "${1:-}" = test ]; then
+        # The tests hold our metrics against these. With their dependencies, they would keep NumPy below 2.
+        "$venv/bin/python" -m pip install --quiet --no-deps pyirstdmetrics pysodmetrics
+    fi
     touch "$stamp" "${stamp/.ready-test-/.ready-edge-}"
 } >&2
 
@@ -62,15 +65,4 @@ install_pip() {
     fi
     local wheels=(pip-*.whl)
     "$venv/bin/python" "${wheels[0]}/pip" install --quiet --no-index --ignore-installed "${wheels[0]}"
-}
-
-install_oracles() {
-    # With their dependencies, these would hold NumPy below 2.
-    "$venv/bin/python" -m pip install --quiet --no-deps pyirstdmetrics pysodmetrics
-    [ "$(uname -sm)" = "Linux x86_64" ] || return 0
-    # The TensorRT generations that a Jetson Orin may run, for JetPack 6's Python.
-    for bindings in cu12-bindings==10.3.0 cu13-bindings==10.16.1.11 cu13-bindings==11.4.0.106; do
-        "$venv/bin/python" -m pip install --quiet --no-deps --upgrade --python-version 3.10 \
-            --target "$venv/tensorrt-bindings/${bindings#*==}" "tensorrt-$bindings"
-    done
 }

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -33,9 +32,9 @@ def test_the_inspectors_weighted_layers_are_counted_and_its_reformats_are_not():
 def test_the_builder_sets_the_right_flags_with_names_and_arguments_that_the_real_bindings_have(
     version, device_python, tmp_path
 ):
-    bindings = Path(sys.prefix) / "tensorrt-bindings" / version
-    if not bindings.exists():
-        pytest.skip("scripts/test installs TensorRT's bindings on x86-64 Linux")
+    if "EDGE_TEST_TENSORRT_BINDINGS" not in os.environ:
+        pytest.skip(".ci/run installs TensorRT's bindings")
+    bindings = Path(os.environ["EDGE_TEST_TENSORRT_BINDINGS"]) / version
     module = next(bindings.glob("tensorrt_bindings/tensorrt*.so"))
     undefined = subprocess.check_output(["nm", "-D", "-u", module], text=True)
     symbols = re.findall(r"U (\w*(?:_INTERNAL|getInfer|getNvOnnx|Registry|NvInferPlugins|getLogger)\w*)", undefined)

@@ -1,6 +1,5 @@
 """The `cpu` target."""
 
-import functools
 import io
 from pathlib import Path
 
@@ -15,30 +14,25 @@ from edge.runtime.processor import processor_name
 SETTINGS = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
 WEIGHTED = {"Convolution", "GroupConvolution", "Deconvolution", "FullyConnected"}
 PRECISION_NAMES = {"u8": "int8", "i8": "int8", "f32": "fp32", "f16": "fp16"}
-
-
-@functools.cache
-def _shared_core() -> openvino.Core:
-    """Each core swaps the thread's signal stack. If two are freed out of order, the next signal crashes the process."""
-    return openvino.Core()
+# Each core swaps the thread's signal stack. If two are freed out of order, the next signal crashes the process.
+CORE = openvino.Core()
 
 
 class OpenVino(Runtime):
     def __init__(self) -> None:
         self.name, self.device = f"OpenVINO {openvino.get_version().rsplit('-', 2)[0]}, FP32 floats", processor_name()
-        self._core = _shared_core()
 
     def compile(self, graph: bytes, cache: Path | None = None) -> bytes:
         engine = io.BytesIO()
         try:
-            self._core.compile_model(self._core.read_model(graph), "CPU", SETTINGS).export_model(engine)
+            CORE.compile_model(CORE.read_model(graph), "CPU", SETTINGS).export_model(engine)
         except (RuntimeError, openvino.frontend.OpConversionFailure) as error:
             cause = " ".join(line.strip() for line in str(error).splitlines() if line and " src/" not in line)
             raise EdgeError(f"OpenVINO cannot run this graph: {cause[:300]} Try --target onnxruntime.") from None
         return engine.getvalue()
 
     def load(self, engine: bytes) -> Backend:
-        return OpenVinoBackend(self._core.import_model(io.BytesIO(engine), "CPU", SETTINGS))
+        return OpenVinoBackend(CORE.import_model(io.BytesIO(engine), "CPU", SETTINGS))
 
 
 class OpenVinoBackend(Backend):

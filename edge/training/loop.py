@@ -91,7 +91,9 @@ class _Trainer:
         teacher = dataclasses.replace(parent, network=self._placed(parent.network)) if parent else None
         self.objective: torch.nn.Module = Objective(self.state.network, self.recipe, teacher)
         if processes.count > 1:
-            self.objective = DistributedDataParallel(self.objective)
+            # The leader's batch statistics are the ones kept, so no step needs to wait for a copy of them.
+            option = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
+            self.objective = DistributedDataParallel(self.objective, **{option: False})  # type: ignore[arg-type]
         if self.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
             cv2.setNumThreads(0)  # Its thread pool would not survive the fork into loading processes.
