@@ -147,3 +147,14 @@ def test_a_tilted_crop_teaches_where_its_target_is_but_not_its_outline(tmp_path,
         is_target, is_background = labels[0] == 1, labels[0] == 0
         assert is_target.any() and planes[0][is_target].min() > planes[0][is_background].max()
         assert not (binary_dilation(is_target) & is_background).any()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sharpening_rings_a_spot_with_a_dark_halo_in_the_frame_and_in_its_difference(seed):
+    spot = np.zeros((32, 32), np.float32)
+    spot[15:18, 15:18] = 140
+    crop = Picture(100 + spot, (spot > 0).astype(np.int8), spot.copy(), np.ones_like(spot))
+    Augmenter(Augmentation(**PLAIN | {"sharpen_share": 1}), np.random.default_rng(seed), crop).vary_camera()
+    assert crop.levels[16, 14] < 95 and crop.levels[0, 0] == pytest.approx(100) and crop.levels.max() == BRIGHTEST
+    assert crop.difference[16, 14] == pytest.approx(crop.levels[16, 14] - 100, abs=1e-3)
+    np.testing.assert_array_equal(crop.labels, spot > 0)

@@ -136,7 +136,8 @@ def test_a_checkpoint_of_format_1_computes_what_it_did_and_may_gain_history(requ
         assert total == pytest.approx(13.9441, rel=1e-4)  # This is what release 0.2.0 computes.
 
 
-@pytest.mark.parametrize(("version", "released"), [(2, 16.6937), (3, 16.8415), (4, 18.58)])  # From their releases.
+# Each total is what the release of that format computes.
+@pytest.mark.parametrize(("version", "released"), [(2, 16.6937), (3, 16.8415), (4, 18.58), (5, 16.9789)])
 @torch.no_grad()
 def test_a_sparse_checkpoint_of_an_earlier_format_computes_what_it_did(request, version, released):
     checkpoint = Checkpoint.load(request.path.parent / f"formats/checkpoint-{version}.safetensors")
@@ -151,6 +152,25 @@ def test_fine_tuning_starts_from_a_checkpoint_or_a_state_dict(edge, command, dem
     for start in (["train", "--from", "cfgmnet-edge", "--data", demo_data], [*command, "--from", tmp_path / "own.pt"]):
         edge(*start, "--steps", 1, "--out", out, "--overwrite")
         assert Checkpoint.load(out).provenance.runs[-1].tune["pd"] > 60
+
+
+def test_refitting_outlines_changes_no_other_layer_and_later_fine_tuning_is_not_frozen(edge, demo_data, tmp_path):
+    out = tmp_path / "refitted.safetensors"
+    options = ["--model", "cfgmnet-outlines", "--from", "cfgmnet-edge", "--steps", 6, "--batch", 2]
+    edge("train", *options, "--data", demo_data, "--out", out)
+    before, after = (Checkpoint.load(name).network.state_dict() for name in ("cfgmnet-edge", out))
+    floats = [name for name in before if before[name].is_floating_point()]
+    assert {name.split(".")[0] for name in floats if not before[name].equal(after[name])} == {"mask", "outline"}
+    assert starting_point(None, str(out), {}).recipe.training.trained_layers == ()
+
+
+@pytest.mark.parametrize(
+    ("layers", "start", "complaint"),
+    [("mask", [], "Give --from"), ("masks", ["--from", "cfgmnet-edge"], "names masks, which the network lacks")],
+)
+def test_frozen_layers_need_weights_and_real_names(edge, command, tmp_path, layers, start, complaint):
+    (tmp_path / "quick.toml").write_text(f'{QUICK}trained_layers = ["{layers}"]\n')
+    assert complaint in edge(*command, *start, "--out", tmp_path / "out.safetensors", code=2).error
 
 
 def test_a_pickled_object_is_refused_unopened(edge, command, tmp_path):

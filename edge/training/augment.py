@@ -15,6 +15,7 @@ DARK_GAIN = 0.2, 0.5
 BRIGHT_ELSEWHERE_SHARE = 0.5  # Text or a hot pixel keeps a dark frame from being stretched.
 NOISY_CAMERA_SHARE, NOISY_CAMERA_FACTOR = 0.3, 2.0  # History must help where noise hides a target in a still.
 TRANSPLANT_GAIN, TRANSPLANT_CONTRAST = (0.7, 1.5), 5  # The contrast is the least peak over the clutter.
+SHARPENING, SHARPENING_RADIUS = (0.5, 2.5), (1.0, 3.0)  # Detail finer than the radius is added this many times.
 LOST_PAN_SHARE = 0.1
 SPOT_REACH = 10  # A planted target lies within this many pixels of its centre.
 
@@ -67,6 +68,8 @@ class Augmenter:
             self._plant_a_crowd(deviation)
         if deviation:
             self._add_noise(deviation)
+        if self._chance(settings.sharpen_share):
+            self._sharpen()
 
     def blank(self) -> None:
         deviation = self._random.uniform(0, 3 * self._settings.noise)
@@ -126,6 +129,17 @@ class Augmenter:
         crop.levels = crop.levels + flicker + columns * deviation * self._random.uniform(0, 0.5)
         if crop.difference is not None:
             crop.difference += flicker * self._random.uniform(0.2, 1)
+
+    def _sharpen(self) -> None:
+        crop = self._crop
+        amount, radius = log_uniform(self._random, SHARPENING), log_uniform(self._random, SHARPENING_RADIUS)
+
+        def sharpened(plane: np.ndarray) -> np.ndarray:
+            return plane + amount * (plane - cv2.GaussianBlur(plane, (0, 0), radius))
+
+        crop.levels = sharpened(crop.levels).clip(0, BRIGHTEST)
+        if crop.difference is not None:
+            crop.difference = sharpened(crop.difference)
 
     def _plant_a_crowd(self, deviation: float) -> None:
         """Real frames hold few targets, so without this the network takes a swarm or a formation for texture."""

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from edge.errors import EdgeError
 from edge.networks.base import Network
 from edge.training.checkpoint import Checkpoint
 from edge.training.recipe import Recipe
@@ -13,6 +14,8 @@ class Objective(nn.Module):
     def __init__(self, network: Network, recipe: Recipe, parent: Checkpoint | None) -> None:
         super().__init__()
         self.network = network.train()
+        if recipe.training.trained_layers:
+            _freeze_all_but(network, recipe.training.trained_layers)
         self.parent = parent.network.eval().requires_grad_(False) if parent else None
         self.parent_planes = parent.recipe.preprocessing.shape[0] if parent else 0
         self.uses_history = recipe.preprocessing.history
@@ -39,3 +42,14 @@ class Objective(nn.Module):
             predicted, taught = predicted * is_still, taught * is_still
         # It is relative to the targets' size, or the empty background would drown it.
         return (predicted - taught).square().sum() / (predicted.square().sum() + taught.square().sum() + 1)
+
+
+def _freeze_all_but(network: Network, names: tuple[str, ...]) -> None:
+    """A frozen batch norm keeps its statistics too, or its layer's output would still drift."""
+    layers = {name: layer for name, layer in network.named_modules() if name and list(layer.parameters())}
+    network.eval().requires_grad_(False)
+    for name in names:
+        if name not in layers:
+            blocks = ", ".join(known for known in layers if "." not in known)
+            raise EdgeError(f"The recipe's trained_layers names {name}, which the network lacks. It has {blocks}.")
+        layers[name].train().requires_grad_(True)

@@ -40,6 +40,7 @@ class Augmentation(Settings):
     window_share: Share = 0.1  # These get the automatic gain of a high-bit-depth frame.
     noise_share: Share = 0.25
     noise: NonNegativeFloat = 4  # This is the largest standard deviation, in grey levels.
+    sharpen_share: Share = 0.0  # These get the detail enhancement that rings a bright spot with a dark halo.
     blank_share: Share = 0.02  # These are replaced by noise with no target.
     small_frame_share: Share = 0.0  # These are cut down to a small frame, and padded as it would be.
     plant_share: Share = 0.0  # These get a faint generated target.
@@ -61,6 +62,7 @@ class Training(Settings):
     steps: PositiveInt | None = None
     epochs: PositiveInt = 100
     phases: tuple[Phase, ...] = Field(default=(Phase(),), min_length=1)
+    trained_layers: tuple[str, ...] = ()  # If any layers or blocks are named, all the others stay as they are.
     optimizer: Literal["muon", "adamw"] = "muon"  # Muon takes the hidden convolutions, and AdamW always the rest.
     learning_rate: PositiveFloat = 1e-3
     final_learning_rate: NonNegativeFloat = 1e-6

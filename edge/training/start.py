@@ -31,6 +31,8 @@ def starting_point(model: str | None, source: str | None, changes: dict[str, Any
     earlier = Checkpoint.load(source) if source and not is_bare_weights(source) else None
     recipe = earlier.recipe if earlier and not model else catalog.load(Recipe, "models", model or STATE_DICT_RECIPE)
     recipe = with_options(recipe if model else for_fine_tuning(recipe, FINE_TUNING_RATE), changes)
+    if not source and recipe.training.trained_layers:
+        raise EdgeError(f"{model} trains only some layers, so the others need weights. Give --from CHECKPOINT.")
     if not source:
         return Checkpoint.untrained(recipe)
     path = catalog.find("models", source, SUFFIX)
@@ -80,6 +82,7 @@ def for_fine_tuning(recipe: Recipe, rate_share: float) -> Recipe:
         "minutes": None,
         "phases": [{"crop": phase.crop, "batch": batch}],
         "learning_rate": training.learning_rate * rate_share,
+        "trained_layers": (),
         "compile": False,
         "evaluations": 4,
     }
