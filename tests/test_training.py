@@ -154,14 +154,14 @@ def test_fine_tuning_starts_from_a_checkpoint_or_a_state_dict(edge, command, dem
         assert Checkpoint.load(out).provenance.runs[-1].tune["pd"] > 60
 
 
-def test_refitting_outlines_changes_no_other_layer_and_later_fine_tuning_is_not_frozen(edge, demo_data, tmp_path):
+def test_refitting_outlines_changes_no_other_layer_and_later_fine_tuning_is_as_before(edge, demo_data, tmp_path):
     out = tmp_path / "refitted.safetensors"
     options = ["--model", "cfgmnet-outlines", "--from", "cfgmnet-edge", "--steps", 6, "--batch", 2]
     edge("train", *options, "--data", demo_data, "--out", out)
     before, after = (Checkpoint.load(name).network.state_dict() for name in ("cfgmnet-edge", out))
     floats = [name for name in before if before[name].is_floating_point()]
     assert {name.split(".")[0] for name in floats if not before[name].equal(after[name])} == {"mask", "outline"}
-    assert starting_point(None, str(out), {}).recipe.training.trained_layers == ()
+    assert starting_point(None, str(out), {}).recipe == starting_point(None, "cfgmnet-edge", {}).recipe
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def train(
     if backbone:
         start.load_backbone(checkpoint, backbone)
     frames = load_datasets(data, options.class_names(classes), empty or ())
-    loop.train(checkpoint, frames, out, half=half)
+    loop.train(checkpoint, frames, out, half=half, stored_recipe=start.recipe_to_store(checkpoint.recipe, source))
 
 
 def prune(

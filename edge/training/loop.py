@@ -22,9 +22,9 @@ from edge.training.allocator import keep_freed_memory
 from edge.training.checkpoint import Checkpoint, Provenance, Run, flush_subnormals
 from edge.training.crops import Crops
 from edge.training.loader import crop_loader, worker_count
-from edge.training.objective import Objective
+from edge.training.objective import Objective, layers_named
 from edge.training.processes import Processes, joined_processes
-from edge.training.recipe import Phase
+from edge.training.recipe import Phase, Recipe
 from edge.training.scenes import Scenes
 from edge.training.state import TrainingState
 from edge.training.torch_backend import best_device, device_name
@@ -33,7 +33,14 @@ from edge.training.tuning import Tuning
 STEPS_BETWEEN_LOSS_READINGS = 20  # Reading the loss waits for the GPU.
 
 
-def train(start: Checkpoint, data: Splits, out: Path, parent: Checkpoint | None = None, half: bool = False) -> None:
+def train(
+    start: Checkpoint,
+    data: Splits,
+    out: Path,
+    parent: Checkpoint | None = None,
+    half: bool = False,
+    stored_recipe: Recipe | None = None,
+) -> None:
     """Trains `start` by its recipe and writes the best weights to `out`. The same call resumes a killed run."""
     _check(start, data)
     keep_freed_memory()
@@ -62,7 +69,7 @@ def train(start: Checkpoint, data: Splits, out: Path, parent: Checkpoint | None 
     trained_on = tuple(sorted({*start.provenance.trained_on, *training_keys(data.train)}))
     trainer.state.average.load_state_dict(position.best_weights)
     provenance = Provenance(runs=(*start.provenance.runs, run), trained_on=trained_on)
-    Checkpoint(start.recipe, trainer.state.average, provenance).save(out, half)
+    Checkpoint(stored_recipe or start.recipe, trainer.state.average, provenance).save(out, half)
     resume_file.unlink(missing_ok=True)
 
     tuning, before = trainer.tuning, parent or start
@@ -79,6 +86,7 @@ def _check(start: Checkpoint, data: Splits) -> None:
     for size in (*start.recipe.preprocessing.size, *(phase.crop for phase in start.recipe.training.phases)):
         if size % multiple:
             raise EdgeError(f"The recipe has a size or crop of {size}. Use multiples of {multiple}.")
+    layers_named(start.network, start.recipe.training.trained_layers)  # It refuses a typing error at once.
 
 
 class _Trainer:

@@ -44,12 +44,17 @@ class Objective(nn.Module):
         return (predicted - taught).square().sum() / (predicted.square().sum() + taught.square().sum() + 1)
 
 
-def _freeze_all_but(network: Network, names: tuple[str, ...]) -> None:
-    """A frozen batch norm keeps its statistics too, or its layer's output would still drift."""
+def layers_named(network: Network, names: tuple[str, ...]) -> list[nn.Module]:
     layers = {name: layer for name, layer in network.named_modules() if name and list(layer.parameters())}
-    network.eval().requires_grad_(False)
     for name in names:
         if name not in layers:
             blocks = ", ".join(known for known in layers if "." not in known)
             raise EdgeError(f"The recipe's trained_layers names {name}, which the network lacks. It has {blocks}.")
-        layers[name].train().requires_grad_(True)
+    return [layers[name] for name in names]
+
+
+def _freeze_all_but(network: Network, names: tuple[str, ...]) -> None:
+    """A frozen batch norm keeps its statistics too, or its layer's output would still drift."""
+    network.eval().requires_grad_(False)
+    for layer in layers_named(network, names):
+        layer.train().requires_grad_(True)

@@ -12,6 +12,7 @@ from edge.errors import EdgeError
 from edge.networks.cfgmnet import CFGMNetSpec
 from edge.networks.fmnet import FMNet
 from edge.networks.mixer import MIXER_BOUND
+from edge.networks.sparse import SparseSpec
 from edge.settings import changed
 from edge.training.checkpoint import SUFFIX, Checkpoint, is_bare_weights, load_weights, read_state_dict
 from edge.training.recipe import Recipe
@@ -44,6 +45,17 @@ def starting_point(model: str | None, source: str | None, changes: dict[str, Any
     if earlier:
         start.provenance = earlier.provenance
     return start
+
+
+def recipe_to_store(recipe: Recipe, source: str | None) -> Recipe:
+    """Fine-tuning inherits a checkpoint's training settings, and those that suit a few layers do not suit them all."""
+    if not source or not recipe.training.trained_layers or is_bare_weights(source):
+        return recipe
+    earlier = Checkpoint.load(source).recipe
+    network = recipe.network
+    if isinstance(network, SparseSpec) and isinstance(earlier.network, SparseSpec):
+        network = network.model_copy(update={"loss": earlier.network.loss})
+    return recipe.model_copy(update={"training": earlier.training, "network": network})
 
 
 def with_options(recipe: Recipe, changes: dict[str, Any]) -> Recipe:
