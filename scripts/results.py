@@ -1,7 +1,7 @@
 """Regenerates the tables in docs/results.md: .venv/bin/python scripts/results.py DATA_FOLDER [PART ...]
 
-DATA_FOLDER holds SIRST, NUDT-SIRST, IRSTD-1K, Halmstad and Backgrounds. The parts are video, stills, parts and gate.
-Most of the time goes to `gate`, which runs the full network on 900 frames.
+DATA_FOLDER holds SIRST, NUDT-SIRST, IRSTD-1K, Halmstad and Backgrounds. The parts are video, stills, cautious,
+parts and gate. Most of the time goes to `gate`, which runs the full network on 900 frames.
 """
 
 import copy
@@ -118,11 +118,17 @@ def robustness(root: Path, engine: Predictor, larger: Predictor) -> None:
     dark = [replace(case, frame=np.rint(case.frame / 4).astype(np.uint8)) for case in cases]
     results = {"As they are": scored(engine, cases), "On a 512x512 engine": scored(larger, cases)}
     results["At a quarter of the gain"] = scored(engine, dark)
+    results["Sharpened"] = scored(engine, [replace(case, frame=sharpened(case.frame)) for case in cases])
     for width, height in ((32, 32), (64, 48), (80, 60)):
         results[f"{width}x{height} crops around each target"] = scored(engine, crops(cases, width, height))
     for decibels in (20, 15, 10):
         results[f"With noise at {decibels} dB"] = score_samples(engine, TASK, test, snr=decibels)
     rewrite(PAGE, "robustness", table(STILL_HEADINGS, [[name, *still_cells(each)] for name, each in results.items()]))
+
+
+def sharpened(frame: np.ndarray) -> np.ndarray:
+    """The detail that a blur of 2 pixels removes is tripled, as by a camera's detail enhancement."""
+    return cv2.addWeighted(frame, 3, cv2.GaussianBlur(frame, (0, 0), 2), -2, 0)
 
 
 def crops(cases: Sequence[Case], width: int, height: int) -> Iterator[Case]:
@@ -135,6 +141,16 @@ def crops(cases: Sequence[Case], width: int, height: int) -> Iterator[Case]:
             region = np.s_[top : top + height, left : left + width]
             mask = targets[region] == number
             yield replace(case, frame=case.frame[region], truth=Truth(mask, void=case.truth.mask[region] & ~mask))
+
+
+def cautious(root: Path, scratch: Path) -> None:
+    rows = []
+    for name in ("Halmstad", *STILL_SETS, "IRSTD-1K"):
+        engine = int8_engine(scratch / name, "cpu", checkpoint="cfgmnet-video", data=root / name)
+        scores = score_samples(engine, TASK, load_datasets([root / name]).test)
+        overlap = "" if scores["miou"] is None else f"{scores['miou']:.2f}"
+        rows.append([name, overlap, f"{scores['found']}/{scores['targets']}", *video_cells(scores)])
+    rewrite(PAGE, "cautious", table(["", "mIoU", "Targets", "Pd", "False alarms a frame"], rows))
 
 
 @torch.no_grad()
@@ -177,7 +193,7 @@ def gate(root: Path, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    chosen = {part.__name__: part for part in (video, stills, parts, gate)}
+    chosen = {part.__name__: part for part in (video, stills, cautious, parts, gate)}
     with tempfile.TemporaryDirectory() as folder:
         for part in sys.argv[2:] or chosen:
             chosen[part](Path(sys.argv[1]), Path(folder))
