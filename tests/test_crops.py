@@ -1,7 +1,7 @@
 import cv2
 import numpy as np
 import pytest
-from scipy.ndimage import binary_dilation
+from scipy.ndimage import binary_dilation, distance_transform_edt
 
 from edge import catalog
 from edge.data.agc import BRIGHTEST
@@ -158,3 +158,44 @@ def test_sharpening_rings_a_spot_with_a_dark_halo_in_the_frame_and_in_its_differ
     assert crop.levels[16, 14] < 95 and crop.levels[0, 0] == pytest.approx(100) and crop.levels.max() == BRIGHTEST
     assert crop.difference[16, 14] == pytest.approx(crop.levels[16, 14] - 100, abs=1e-3)
     np.testing.assert_array_equal(crop.labels, spot > 0)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_neighbour_is_a_copy_that_lies_close_to_its_target_but_never_touches_it(seed):
+    grey, mask = spot_on(60)
+    grey[24, 23], mask[24, 22:24] = 100, True  # This tail would show a mask that is turned otherwise than its light.
+    crop = Picture(grey.astype(np.float32), mask.astype(np.int8))
+    Augmenter(Augmentation(), np.random.default_rng(seed), crop).add_neighbour(may_turn=True)
+    copy, added = (crop.labels == 1) & ~mask, crop.levels - grey
+    assert crop.labels[mask].all() and copy.sum() == mask.sum()
+    assert 2 <= distance_transform_edt(~mask)[copy].min() <= 7.1
+    assert added[copy].min() > 10 and copy.flat[added.argmax()] and added[~copy].max() < added.max() * 30 / 80
+
+
+@pytest.mark.parametrize("fault", ["rough outline", "history"])
+def test_no_neighbour_is_added_where_its_labels_would_be_wrong(fault):
+    grey, mask = spot_on(60)
+    crop = Picture(grey.astype(np.float32), mask.astype(np.int8))
+    if fault == "history":
+        crop.difference = crop.known = np.ones_like(crop.levels)
+    else:
+        crop.labels[24, 22] = VOID
+    Augmenter(Augmentation(), np.random.default_rng(0), crop).add_neighbour(may_turn=True)
+    assert np.array_equal(crop.levels, grey) and np.array_equal(crop.labels == 1, mask)
+
+
+def test_a_neighbour_that_would_be_burnt_out_is_left_out():
+    (grey, mask), areas = spot_on(170), set()
+    for seed in range(12):
+        crop = Picture(grey.astype(np.float32), mask.astype(np.int8))
+        Augmenter(Augmentation(), np.random.default_rng(seed), crop).add_neighbour(may_turn=True)
+        assert crop.levels[~mask].max() < 255
+        areas.add(crop.labels.sum())
+    assert areas == {mask.sum(), 2 * mask.sum()}
+
+
+@pytest.mark.parametrize(("share", "targets"), [(0, 1), (1, 2)])
+def test_a_recipe_gives_crops_their_neighbours(tmp_path, share, targets):
+    crops = plain_crops(data_set(tmp_path, *spot_on(60)), 96, neighbour_share=share)
+    counts = [cv2.connectedComponents(crops[number][1][0].view(np.uint8))[0] - 1 for number in range(10)]
+    assert counts == [targets] * 10

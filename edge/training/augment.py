@@ -6,7 +6,7 @@ import numpy as np
 from edge.data.agc import BRIGHTEST, automatic_gain
 from edge.data.history import beyond_neighbours
 from edge.networks.base import VOID
-from edge.training.cutouts import Cutout, roughness
+from edge.training.cutouts import Cutout, cutouts, roughness
 from edge.training.picture import Picture
 from edge.training.recipe import Augmentation
 
@@ -16,6 +16,7 @@ BRIGHT_ELSEWHERE_SHARE = 0.5  # Text or a hot pixel keeps a dark frame from bein
 NOISY_CAMERA_SHARE, NOISY_CAMERA_FACTOR = 0.3, 2.0  # History must help where noise hides a target in a still.
 TRANSPLANT_GAIN, TRANSPLANT_CONTRAST = (0.7, 1.5), 5  # The contrast is the least peak over the clutter.
 SHARPENING, SHARPENING_RADIUS = (0.5, 2.5), (1.0, 3.0)  # Detail finer than the radius is added this many times.
+NEIGHBOUR_GAP = 1, 6  # This many pixels lie between a target and its copy.
 LOST_PAN_SHARE = 0.1
 SPOT_REACH = 10  # A planted target lies within this many pixels of its centre.
 
@@ -40,19 +41,39 @@ class Augmenter:
 
     def transplant(self, cutout: Cutout, may_turn: bool) -> None:
         """Adds a real target at a random place, if it can be seen there."""
-        crop, random = self._crop, self._random
-        light, mask = cutout
-        if may_turn and self._settings.turn:
-            quarters, direction = int(random.integers(4)), random.choice((-1, 1))
-            light, mask = (np.rot90(part, quarters)[:, ::direction] for part in cutout)
-        top, left = random.integers(np.subtract(crop.labels.shape, mask.shape) + 1)
+        crop = self._crop
+        light, mask = self._turned(cutout) if may_turn else cutout
+        top, left = self._random.integers(np.subtract(crop.labels.shape, mask.shape) + 1)
         region = np.s_[top : top + mask.shape[0], left : left + mask.shape[1]]
         if crop.levels.ndim == 3 or crop.labels[region].any():
             return
         around = crop.levels[region]
-        lit = np.rint(around + light * log_uniform(random, TRANSPLANT_GAIN)).clip(0, 255)
+        lit = self._lit(around, light)
         if (lit - around).max() > max(TRANSPLANT_CONTRAST * roughness(around), 2 * FAINTEST):
             crop.levels[region], crop.labels[region] = lit, mask
+
+    def add_neighbour(self, may_turn: bool) -> None:
+        """Copies a target to just beside itself. Close pairs are rare in data, so the network would join them."""
+        crop, random = self._crop, self._random
+        has_whole_outlines = crop.labels.max() == 1 and VOID not in crop.labels
+        if crop.levels.ndim == 3 or crop.difference is not None or not has_whole_outlines:
+            return
+        originals = cutouts(crop.levels, crop.labels == 1)
+        if not originals:
+            return
+        original = originals[random.integers(len(originals))]
+        light, mask = self._turned(original) if may_turn else original
+        corners = _corners_beside(crop.labels == 1, mask)
+        if not len(corners):
+            return
+        top, left = corners[random.integers(len(corners))]
+        region = np.s_[top : top + mask.shape[0], left : left + mask.shape[1]]
+        around = crop.levels[region]
+        lit = self._lit(around, light)
+        is_burnt_out = (lit[mask] == 255).any()
+        if not is_burnt_out:
+            crop.levels[region] = lit
+            crop.labels[region][mask] = 1
 
     def vary_camera(self) -> None:
         settings, crop = self._settings, self._crop
@@ -77,6 +98,15 @@ class Augmenter:
         self._crop.labels[...] = 0
         self.is_dull = True
         self._crop.difference = self._crop.known = None
+
+    def _turned(self, cutout: Cutout) -> Cutout:
+        if not self._settings.turn:
+            return cutout
+        quarters, direction = int(self._random.integers(4)), self._random.choice((-1, 1))
+        return Cutout(*(np.rot90(part, quarters)[:, ::direction] for part in cutout))
+
+    def _lit(self, around: np.ndarray, light: np.ndarray) -> np.ndarray:
+        return np.rint(around + light * log_uniform(self._random, TRANSPLANT_GAIN)).clip(0, 255)
 
     def _pan(self, background: np.ndarray) -> None:
         """A camera that shakes is out by part of a pixel. One that turns is out by more, which history allows for."""
@@ -194,6 +224,15 @@ class Augmenter:
 
 def zoom_factor(settings: Augmentation, random: np.random.Generator) -> float:
     return log_uniform(random, settings.zoom) if random.random() < settings.zoom_share else 1.0
+
+
+def _corners_beside(targets: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """The places of the mask's top left corner that leave a narrow gap to the nearest target."""
+    distances = cv2.distanceTransform((~targets).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
+    gaps = cv2.erode(distances, mask.astype(np.uint8), anchor=(0, 0)) - 1
+    rows, columns = np.subtract(targets.shape, mask.shape) + 1
+    gaps = gaps[:rows, :columns]
+    return np.argwhere((gaps >= NEIGHBOUR_GAP[0]) & (gaps <= NEIGHBOUR_GAP[1]))
 
 
 def _spot(random: np.random.Generator) -> np.ndarray:

@@ -38,6 +38,8 @@ class Crops(Dataset):
             augmenter.blank()
         if self.preprocessing.history:
             augmenter.vary_history()
+        if scene.has_outlines and random.random() < self.settings.neighbour_share:
+            augmenter.add_neighbour(may_turn=scene.data_set not in self.settings.upright_outlines)
         if crop.difference is None and random.random() < self.settings.transplant_shares.get(scene.data_set, 0):
             self._transplant(random, scene.data_set, augmenter)
         augmenter.vary_camera()

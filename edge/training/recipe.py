@@ -45,6 +45,7 @@ class Augmentation(Settings):
     small_frame_share: Share = 0.0  # These are cut down to a small frame, and padded as it would be.
     plant_share: Share = 0.0  # These get a faint generated target.
     crowd_share: Share = 0.0  # These get many bright ones.
+    neighbour_share: Share = 0.0  # In these crops of stills with masks, a target gets a copy of itself close by.
     distractor_share: Share = 0.0  # These crops of stills are tilted, enlarged and maybe inverted, and teach no target.
     # For each data set with masks, by its folder's name: these crops get targets from other frames of that set.
     transplant_shares: dict[str, Share] = Field(default_factory=dict)
