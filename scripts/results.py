@@ -1,12 +1,13 @@
 """Regenerates the tables in docs/results.md: .venv/bin/python scripts/results.py DATA_FOLDER [PART ...]
 
-DATA_FOLDER holds SIRST, NUDT-SIRST, IRSTD-1K, Halmstad and Backgrounds. The parts are video, stills, cautious,
+DATA_FOLDER holds SIRST, NUDT-SIRST, IRSTD-1K, Halmstad and Backgrounds. The parts are video, stills, pairs,
 parts and gate. Most of the time goes to `gate`, which runs the full network on 900 frames.
 """
 
 import copy
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +23,7 @@ from edge.bundle.engines import Engines
 from edge.bundle.folder import Bundle
 from edge.data.cases import Case, read_cases
 from edge.data.datasets import load_datasets
-from edge.data.images import to_grey
+from edge.data.images import SMALLEST_SIDE, to_grey
 from edge.data.labels import Truth
 from edge.gate.scoring import score_cases, score_samples
 from edge.graph.edit import serialized
@@ -143,14 +144,40 @@ def crops(cases: Sequence[Case], width: int, height: int) -> Iterator[Case]:
             yield replace(case, frame=case.frame[region], truth=Truth(mask, void=case.truth.mask[region] & ~mask))
 
 
-def cautious(root: Path, scratch: Path) -> None:
-    rows = []
-    for name in ("Halmstad", *STILL_SETS, "IRSTD-1K"):
-        engine = int8_engine(scratch / name, "cpu", checkpoint="cfgmnet-video", data=root / name)
-        scores = score_samples(engine, TASK, load_datasets([root / name]).test)
-        overlap = "" if scores["miou"] is None else f"{scores['miou']:.2f}"
-        rows.append([name, overlap, f"{scores['found']}/{scores['targets']}", *video_cells(scores)])
-    rewrite(PAGE, "cautious", table(["", "mIoU", "Targets", "Pd", "False alarms a frame"], rows))
+def pairs(root: Path, _scratch: Path) -> None:
+    engine = fp32_engine(Checkpoint.load("cfgmnet-edge").network, (320, 256))
+    cases, rows = list(read_cases(load_datasets([root / "SIRST", root / "IRSTD-1K"]).tune)), []
+    for gap in (2, 3, 4, 6):
+        outcomes = Counter(pair_outcome(engine(frame).mask, mask) for frame, mask in mirrored_pairs(cases, gap))
+        shares = [f"{100 * outcomes[name] / outcomes.total():.1f}" for name in ("apart", "joined", "missed")]
+        rows.append([str(gap), str(outcomes.total()), *shares])
+    rewrite(PAGE, "pairs", table(["Gap, pixels", "Pairs", "Kept apart, %", "Joined, %", "Either missed, %"], rows))
+
+
+def mirrored_pairs(cases: Sequence[Case], gap: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each frame is mirrored to the right of each target and below it. Training makes its pairs in another way."""
+    for case in cases:
+        count, targets = cv2.connectedComponents(case.truth.mask.view(np.uint8))
+        grey = to_grey(case.frame)
+        for number in range(1, count):
+            target = targets == number
+            for frame, mask in ((grey, target), (grey.T, target.T)):
+                end = np.flatnonzero(mask.any(axis=0))[-1] + 1 + (gap + 1) // 2
+                if SMALLEST_SIDE <= end <= frame.shape[1]:
+                    yield mirrored(frame[:, :end], gap), mirrored(mask[:, :end], gap)
+
+
+def mirrored(half: np.ndarray, gap: int) -> np.ndarray:
+    """For an odd gap, the halves share their last column."""
+    return np.hstack([half, half[:, ::-1][:, gap % 2 :]])
+
+
+def pair_outcome(detected: np.ndarray, mask: np.ndarray) -> str:
+    _, detections = cv2.connectedComponents(detected.view(np.uint8))
+    left, right = (set(half[half > 0]) for half in np.array_split(detections * mask, 2, axis=1))
+    if left & right:
+        return "joined"
+    return "apart" if left and right else "missed"
 
 
 @torch.no_grad()
@@ -193,7 +220,7 @@ def gate(root: Path, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    chosen = {part.__name__: part for part in (video, stills, cautious, parts, gate)}
+    chosen = {part.__name__: part for part in (video, stills, pairs, parts, gate)}
     with tempfile.TemporaryDirectory() as folder:
         for part in sys.argv[2:] or chosen:
             chosen[part](Path(sys.argv[1]), Path(folder))

@@ -22,6 +22,7 @@ from edge.gate.judge import Judge
 from edge.gate.terminal import print_report
 from edge.gate.verify import verify
 from edge.metrics.budgets import Budgets
+from edge.metrics.checks import Check
 from edge.metrics.tasks import TASKS
 from edge.runtime.open_vino import OpenVino
 
@@ -97,6 +98,31 @@ def test_a_graph_is_scored_on_the_tune_frames_once_and_not_tested_if_it_fails_th
     report = verify(bundle, runtime, judge)
     assert (report.status, report.precision, report.candidates["int8"].holds_on_tune) == ("simulated", "fp32", False)
     assert runtime.calls == {bundle.graph("int8"): 8 * 3, bundle.graph("fp32"): 12 * 3}
+
+
+@pytest.mark.parametrize(
+    ("int8_fails", "fp32_fails", "int8", "chosen"),
+    [
+        ("total", "total", {"contrast": 22}, "int8"),
+        ("total", "total", BLIND, "fp32"),
+        ("total", None, {"contrast": 22}, "fp32"),
+        ("quantization", "total", {"contrast": 22}, "fp32"),
+    ],
+)
+def test_int8_is_not_given_up_for_a_failure_on_the_tune_frames_that_fp32_shares(
+    stills, few_views, tmp_path, monkeypatch, int8_fails, fp32_fails, int8, chosen
+):
+    bundle = spot_bundle(tmp_path / "b", [stills], graphs={"int8": int8, "fp32": {}})
+    scopes = {bundle.graph("int8"): int8_fails, bundle.graph("fp32"): fp32_fails}
+
+    def checks(_, graph, __):
+        failure = {"name": "lost", "label": "Targets lost", "value": 9, "limit": 2}
+        return [Check(**failure, against=scopes[graph])] if scopes[graph] else []
+
+    monkeypatch.setattr(Judge, "checks", checks)
+    report = verify(bundle, SpotRuntime())
+    assert (report.status, report.precision) == ("simulated", chosen)
+    assert "fails on the" in report.notes[0]
 
 
 def test_int8_is_passed_over_where_it_is_slower(stills, few_views, tmp_path, monkeypatch):

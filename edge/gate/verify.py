@@ -76,19 +76,22 @@ class _Contest:
         return next((attempt for attempt in attempts if _fails_for_other_reasons(attempt.checks)), attempts[-1])
 
     def _worth_testing(self) -> Iterator[Precision]:
-        """A graph that fails on the tune frames waits until the others have failed too."""
-        order, waiting, is_any_tested = self._by_speed(), [], False
+        """A graph that fails on the tune frames waits until the others have failed too, there or on the test frames."""
+        order, is_any_tested = self._by_speed(), False
+        harmed: list[Precision] = []
+        waiting: list[Precision] = []  # These keep to the budgets for quantization, or are the last resort.
         for precision in order:
             if not self._compile(precision):
                 continue
             is_last = precision == order[-1]
-            if is_last or self._passes_on_tune(precision):
+            if (is_last and not waiting) or self._passes_on_tune(precision):
                 is_any_tested = True
                 yield precision
-            else:
+            elif is_last or passes_quantization(self.candidates[precision].failures):
                 waiting.append(precision)
-        unharmed = [precision for precision in waiting if passes_quantization(self.candidates[precision].failures)]
-        yield from unharmed or ([] if is_any_tested else waiting[-1:])
+            else:
+                harmed.append(precision)
+        yield from waiting or ([] if is_any_tested else harmed[-1:])
 
     def _by_speed(self) -> list[Precision]:
         """The target's usual precisions are timed. A last resort is compiled only if needed, which can take minutes."""
