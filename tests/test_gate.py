@@ -122,7 +122,7 @@ def test_int8_is_not_given_up_for_a_failure_on_the_tune_frames_that_fp32_shares(
     monkeypatch.setattr(Judge, "checks", checks)
     report = verify(bundle, SpotRuntime())
     assert (report.status, report.precision) == ("simulated", chosen)
-    assert "fails on the" in report.notes[0]
+    assert ("INT8 fails there too" in report.notes[0]) == (chosen == "int8")
 
 
 def test_int8_is_passed_over_where_it_is_slower(stills, few_views, tmp_path, monkeypatch):

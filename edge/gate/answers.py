@@ -272,6 +272,8 @@ def _given_up(report: Report, precision: Precision, candidate: Candidate) -> str
     chosen_ms = report.candidates[report.precision].p50_ms
     if report.status == "failed":
         return None if candidate.holds_on_test is False else text
+    if frames == "tune" and report.candidates[report.precision].holds_on_tune is False:
+        return f"{text} {report.precision.upper()} fails there too, and is used since it passes on the test frames."
     text += f" So {report.precision.upper()} is used"
     if not candidate.p50_ms or not chosen_ms:
         return f"{text}. What that costs in speed can be measured only on the device."
