@@ -42,7 +42,7 @@ class Augmenter:
     def transplant(self, cutout: Cutout, may_turn: bool) -> None:
         """Adds a real target at a random place, if it can be seen there."""
         crop = self._crop
-        light, mask = self._turned(cutout) if may_turn else cutout
+        light, mask = self._turned(cutout, may_turn)
         top, left = self._random.integers(np.subtract(crop.labels.shape, mask.shape) + 1)
         region = np.s_[top : top + mask.shape[0], left : left + mask.shape[1]]
         if crop.levels.ndim == 3 or crop.labels[region].any():
@@ -55,15 +55,16 @@ class Augmenter:
     def add_neighbour(self, may_turn: bool) -> None:
         """Copies a target to just beside itself. Close pairs are rare in data, so the network would join them."""
         crop, random = self._crop, self._random
-        has_whole_outlines = crop.labels.max() == 1 and VOID not in crop.labels
+        targets = crop.labels == 1
+        has_whole_outlines = targets.any() and VOID not in crop.labels
         if crop.levels.ndim == 3 or crop.difference is not None or not has_whole_outlines:
             return
-        originals = cutouts(crop.levels, crop.labels == 1)
+        originals = cutouts(crop.levels, targets)
         if not originals:
             return
         original = originals[random.integers(len(originals))]
-        light, mask = self._turned(original) if may_turn else original
-        corners = _corners_beside(crop.labels == 1, mask)
+        light, mask = self._turned(original, may_turn)
+        corners = _corners_beside(targets, mask)
         if not len(corners):
             return
         top, left = corners[random.integers(len(corners))]
@@ -99,8 +100,8 @@ class Augmenter:
         self.is_dull = True
         self._crop.difference = self._crop.known = None
 
-    def _turned(self, cutout: Cutout) -> Cutout:
-        if not self._settings.turn:
+    def _turned(self, cutout: Cutout, may_turn: bool) -> Cutout:
+        if not (may_turn and self._settings.turn):
             return cutout
         quarters, direction = int(self._random.integers(4)), self._random.choice((-1, 1))
         return Cutout(*(np.rot90(part, quarters)[:, ::direction] for part in cutout))
