@@ -93,7 +93,9 @@ class _Trainer:
     def __init__(self, start: Checkpoint, data: Splits, parent: Checkpoint | None, processes: Processes) -> None:
         self.recipe, self.settings = start.recipe, start.recipe.training
         self.processes, self.device = processes, best_device()
-        self.scenes = Scenes(data.train, self.recipe.preprocessing, self.settings.data_weights)
+        self.scenes = Scenes(
+            data.train, self.recipe.preprocessing, self.settings.data_weights, self.settings.ignore_faint_movers
+        )
         self.tuning = Tuning(data.tune, self.recipe, parent)
         self.state = TrainingState(self._placed(start.network), self.settings)
         teacher = dataclasses.replace(parent, network=self._placed(parent.network)) if parent else None

@@ -78,6 +78,7 @@ class Training(Settings):
     seed: int = Field(default=42, ge=0)
     # Frames of the data sets with these folder names are drawn this many times as often as others.
     data_weights: dict[str, PositiveFloat] = Field(default_factory=dict)
+    ignore_faint_movers: bool = False  # If true, a faint moving spot that has no box counts neither way.
     augmentation: Augmentation = Augmentation()
 
 

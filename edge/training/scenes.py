@@ -14,9 +14,11 @@ from edge.data.images import to_grey
 from edge.data.labels import Truth
 from edge.data.preprocess import Preprocessing
 from edge.data.samples import Sample, read_samples, runs
+from edge.networks.base import VOID
 from edge.progress import progress
 from edge.training.boxes import label_map
 from edge.training.cutouts import Cutout, cutouts
+from edge.training.movers import faint_movers
 from edge.training.picture import DIFFERENCE_STEP, KNOWN_STEP
 
 CACHE_BYTES = 768 << 20  # This much of decoded stills is kept.
@@ -51,9 +53,13 @@ class Scenes:
     """Videos are read at once, since history needs their frames in order. Stills are read when they are drawn."""
 
     def __init__(
-        self, samples: list[Sample], preprocessing: Preprocessing, data_weights: Mapping[str, float] | None = None
+        self,
+        samples: list[Sample],
+        preprocessing: Preprocessing,
+        data_weights: Mapping[str, float] | None = None,
+        ignore_faint_movers: bool = False,
     ) -> None:
-        self._preprocessing = preprocessing
+        self._preprocessing, self._ignore_faint_movers = preprocessing, ignore_faint_movers
         self._loaded: dict[Sample, Scene] = {}
         self._cached_bytes = 0
         self._load_videos([sample for sample in samples if sample.clip])
@@ -121,6 +127,8 @@ class Scenes:
             history = steps.round().clip(-127, 127).astype(np.int8)
         if grey.shape == frame.shape[:2]:
             labels = label_map(truth or Truth(), grey, difference)
+            if self._ignore_faint_movers and difference is not None and _may_hide_movers(truth, planes):
+                labels[faint_movers(grey, difference) & (labels == 0)] = VOID
         else:  # Labels are in the frame's own pixels.
             labels = label_map(truth or Truth(), cv2.resize(grey, (frame.shape[1], frame.shape[0])), None)
             labels = cv2.resize(labels, (grey.shape[1], grey.shape[0]), interpolation=cv2.INTER_NEAREST_EXACT)
@@ -132,6 +140,11 @@ class Scenes:
 
 def _data_set(sample: Sample) -> str:
     return sample.name.partition("/")[0]
+
+
+def _may_hide_movers(truth: Truth | None, planes: np.ndarray | None) -> bool:
+    """A frame with no box is taken at its word. Until the camera is still, the tip of any pole seems to move."""
+    return truth is not None and bool(truth.boxes) and planes is not None and planes[2].min() == 1
 
 
 def _decoys(grey: np.ndarray, labels: np.ndarray) -> np.ndarray:
