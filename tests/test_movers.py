@@ -5,6 +5,8 @@ import pytest
 from edge import catalog
 from edge.data.datasets import load_datasets
 from edge.networks.base import VOID
+from edge.settings import changed
+from edge.training import scenes
 from edge.training.movers import faint_movers
 from edge.training.recipe import Recipe
 from edge.training.scenes import Scenes
@@ -47,7 +49,7 @@ def test_clutter_is_not_covered(kind):
     assert not faint_movers(80 + seen + noise(0), moving + noise(0)).any()
 
 
-def labels_of_clip(root, boxed_frames, ignore_faint_movers):
+def write_clip(root, boxed_frames):
     """A boxed target flies along row 20, and a faint one with no box along row 70."""
     # History needs a scene to hold on to, and a plain sky would be stretched.
     sky = np.where((abs(ROWS - 45) < 6) & (COLUMNS % 32 < 16), 220, 40)
@@ -57,10 +59,14 @@ def labels_of_clip(root, boxed_frames, ignore_faint_movers):
         writer.write(frame.round().astype(np.uint8))
     writer.release()
     (root / "clip.csv").write_text("frame,x,y,w,h\n" + "".join(f"{n},{17 + 2 * n},17,7,7\n" for n in boxed_frames))
+
+
+def labels_of_clip(root, boxed_frames, ignore_faint_movers, preprocessing=PREPROCESSING):
+    write_clip(root, boxed_frames)
     splits = load_datasets([root])
     samples = sorted(splits.train + splits.tune + splits.test, key=lambda sample: int(sample.name.split("#")[1]))
-    scenes = Scenes(samples, PREPROCESSING, ignore_faint_movers=ignore_faint_movers)
-    return [scenes._loaded[sample].labels for sample in samples]
+    loaded = Scenes(samples, preprocessing, ignore_faint_movers=ignore_faint_movers)._loaded
+    return [loaded[sample].labels for sample in samples]
 
 
 def test_a_recipe_may_ignore_a_mover_beside_a_box_once_the_background_is_known(tmp_path):
@@ -71,3 +77,21 @@ def test_a_recipe_may_ignore_a_mover_beside_a_box_once_the_background_is_known(t
     assert not ignoring[-1].any(), "a frame with no box says that it is empty"
     assert not any(labels[55:].any() for labels in plain)
     assert all(np.array_equal(one == 1, other == 1) for one, other in zip(ignoring, plain, strict=True))
+
+
+def test_a_mover_is_ignored_in_a_resized_frame_too(tmp_path):
+    resizing = changed(PREPROCESSING, {"fit": "resize", "size": (112, 112)})
+    labels = labels_of_clip(tmp_path, range(FRAMES), True, resizing)[20]
+    assert labels[82, 70] == VOID
+
+
+@pytest.mark.parametrize("choice", ["true", "false"])
+def test_the_recipes_key_decides_whether_a_run_looks_for_movers(edge, demo_data, tmp_path, monkeypatch, choice):
+    searched = []
+    monkeypatch.setattr(scenes, "faint_movers", lambda *planes: searched.append(planes) or faint_movers(*planes))
+    (tmp_path / "clips/train").mkdir(parents=True)
+    write_clip(tmp_path / "clips/train", range(FRAMES))
+    (tmp_path / "own.toml").write_text(f'extends = "cfgmnet-edge"\ntraining.ignore_faint_movers = {choice}\n')
+    data = ["--data", tmp_path / "clips", "--data", demo_data]
+    edge("train", "--model", tmp_path / "own.toml", *data, "--steps", 1, "--out", tmp_path / "out.safetensors")
+    assert bool(searched) == (choice == "true")

@@ -138,7 +138,8 @@ def test_a_checkpoint_of_format_1_computes_what_it_did_and_may_gain_history(requ
 
 # Each total is what the release of that format computes.
 @pytest.mark.parametrize(
-    ("version", "released"), [(2, 16.6937), (3, 16.8415), (4, 18.58), (5, 16.9789), (6, 17.6206), (7, 17.9320)]
+    ("version", "released"),
+    [(2, 16.6937), (3, 16.8415), (4, 18.58), (5, 16.9789), (6, 17.6206), (7, 17.9320), (8, 18.2444)],
 )
 @torch.no_grad()
 def test_a_sparse_checkpoint_of_an_earlier_format_computes_what_it_did(request, version, released):

@@ -15,11 +15,13 @@ from edge.training.loop import train
 from edge.training.recipe import Recipe
 from edge.training.start import for_fine_tuning, with_options
 
+LIGHT_CUT = 0.5  # A cut that keeps more than this share leaves the batch norms' statistics nearly right.
+
 
 def recipe_keeping(parent: Checkpoint, keep: float, channel_multiple: int) -> Recipe:
+    recipe = parent.recipe.model_copy(update={"network": narrowed(parent, keep, channel_multiple)})
     # The deeper the cut, the more there is to learn again.
-    recipe = for_fine_tuning(parent.recipe, rate_share=1 - 0.8 * keep)
-    return recipe.model_copy(update={"network": narrowed(parent, keep, channel_multiple)})
+    return for_fine_tuning(recipe, 1 - 0.8 * keep, _keeps_statistics(parent.recipe, recipe))
 
 
 def prune_and_distil(
@@ -36,6 +38,18 @@ def prune_and_distil(
     reading = {"history": recipe.preprocessing.history, "padding": recipe.preprocessing.padding}
     preprocessing = changed(parent.recipe.preprocessing, reading)
     recipe = with_options(recipe.model_copy(update={"preprocessing": preprocessing}), {"training": training})
-    before, after = (multiply_adds(each.network, each.preprocessing.shape) for each in (parent.recipe, recipe))
+    recipe = changed(recipe, {"training": {"freeze_batch_norm": _keeps_statistics(parent.recipe, recipe)}})
+    before, after = _cost(parent.recipe), _cost(recipe)
     say(f"Pruning from {before / 1e9:.2f} to {after / 1e9:.2f} G multiply-adds ({after / before:.1%}).")
     train(pruned(parent, recipe, data.train), data, out, parent)
+
+
+def _keeps_statistics(parent: Recipe, child: Recipe) -> bool:
+    """A parent with history has statistics that suit both stills and video, and a user's frames seldom hold both."""
+    if not parent.preprocessing.history or child.network.kind != parent.network.kind:
+        return False
+    return _cost(child) > LIGHT_CUT * _cost(parent)
+
+
+def _cost(recipe: Recipe) -> int:
+    return multiply_adds(recipe.network, recipe.preprocessing.shape)

@@ -18,7 +18,7 @@ from edge.networks.base import Network
 from edge.settings import Settings, validate
 from edge.training.recipe import Recipe
 
-FORMAT_VERSION = 8
+FORMAT_VERSION = 9
 SMALLEST_WEIGHT = 1e-15
 SUFFIX = ".safetensors"
 STATE_DICT_SUFFIXES = (".pt", ".pth")

@@ -36,7 +36,8 @@ class Crops(Dataset):
         is_blank = random.random() < self.settings.blank_share
         if is_blank:
             augmenter.blank()
-        if self.preprocessing.history:
+        # Only empty stills pose as video. With no real video beside them, they would teach that video has no targets.
+        if self.preprocessing.history and self.scenes.has_video:
             augmenter.vary_history()
         if scene.has_outlines and random.random() < self.settings.neighbour_share:
             augmenter.add_neighbour(may_turn=scene.data_set not in self.settings.upright_outlines)

@@ -26,6 +26,7 @@ from edge.training.objective import Objective, layers_named
 from edge.training.processes import Processes, joined_processes
 from edge.training.recipe import Phase, Recipe
 from edge.training.scenes import Scenes
+from edge.training.start import ignoring_history
 from edge.training.state import TrainingState
 from edge.training.torch_backend import best_device, device_name
 from edge.training.tuning import Tuning
@@ -44,6 +45,10 @@ def train(
     """Trains `start` by its recipe and writes the best weights to `out`. The same call resumes a killed run."""
     _check(start, data)
     keep_freed_memory()
+    before = parent or start
+    if _leaves_history_untaught(start.recipe, data):
+        say("No training frame is from a video, so the network will treat each frame of a video as a still.")
+        start = ignoring_history(start)
     key = content_key(start.digest(), start.recipe.model_dump(), identify(data.train + data.tune), parent is None)
     resume_file = out.with_name(f"{out.name}.{key[:8]}.resume")
     with joined_processes() as processes:
@@ -72,7 +77,7 @@ def train(
     Checkpoint(stored_recipe or start.recipe, trainer.state.average, provenance).save(out, half)
     resume_file.unlink(missing_ok=True)
 
-    tuning, before = trainer.tuning, parent or start
+    tuning = trainer.tuning
     say(f"Wrote {out}, with the weights of step {position.best_step}.")
     if before.provenance.runs:
         say(f"Tune frames before: {tuning.described(tuning.scores(before.network, before.recipe))}")
@@ -87,6 +92,12 @@ def _check(start: Checkpoint, data: Splits) -> None:
         if size % multiple:
             raise EdgeError(f"The recipe has a size or crop of {size}. Use multiples of {multiple}.")
     layers_named(start.network, start.recipe.training.trained_layers)  # It refuses a typing error at once.
+
+
+def _leaves_history_untaught(recipe: Recipe, data: Splits) -> bool:
+    """The weights that read history would stay as they are while all others move, and would then do harm on video."""
+    moves_freely = not recipe.training.freeze_batch_norm and not recipe.training.trained_layers
+    return recipe.preprocessing.history and moves_freely and not any(sample.clip for sample in data.train)
 
 
 class _Trainer:

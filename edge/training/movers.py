@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 SPOT_SIGMA, SURROUND_SIDE = 0.9, 11  # A spot's contrast is its smoothed level over the mean of this square.
-CONTRAST = 1.0, 14.0  # These are grey levels. A labeller does not overlook a brighter spot.
+CONTRAST = 1.0, 14.0  # These are grey levels. A brighter spot is taken to have no box on purpose.
 RING_SIDES = 11, 25  # Clutter is measured between these two squares.
 OVER_MOVING_CLUTTER, OVER_CLUTTER = 5, 4  # A spot stands out from the clutter by this many standard deviations.
 LEAST_SHARE_SEEN = 0.6  # With less of its difference in the frame itself, a spot is a ghost in the background.

@@ -16,6 +16,8 @@ class Objective(nn.Module):
         self.network = network.train()
         if recipe.training.trained_layers:
             _freeze_all_but(network, recipe.training.trained_layers)
+        if recipe.training.freeze_batch_norm:
+            _freeze_batch_norm(network)
         self.parent = parent.network.eval().requires_grad_(False) if parent else None
         self.parent_planes = parent.recipe.preprocessing.shape[0] if parent else 0
         self.uses_history = recipe.preprocessing.history
@@ -58,3 +60,10 @@ def _freeze_all_but(network: Network, names: tuple[str, ...]) -> None:
     network.eval().requires_grad_(False)
     for layer in layers_named(network, names):
         layer.train().requires_grad_(True)
+
+
+def _freeze_batch_norm(network: Network) -> None:
+    """Only the statistics are frozen. Each norm's scale and shift still train."""
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.eval()

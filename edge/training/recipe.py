@@ -64,6 +64,7 @@ class Training(Settings):
     epochs: PositiveInt = 100
     phases: tuple[Phase, ...] = Field(default=(Phase(),), min_length=1)
     trained_layers: tuple[str, ...] = ()  # If any layers or blocks are named, all the others stay as they are.
+    freeze_batch_norm: bool = False  # If true, batch norms keep the statistics that the run starts with.
     optimizer: Literal["muon", "adamw"] = "muon"  # Muon takes the hidden convolutions, and AdamW always the rest.
     learning_rate: PositiveFloat = 1e-3
     final_learning_rate: NonNegativeFloat = 1e-6

@@ -64,6 +64,7 @@ class Scenes:
         self._cached_bytes = 0
         self._load_videos([sample for sample in samples if sample.clip])
         self.samples = [sample for sample in samples if not sample.clip or sample in self._loaded]
+        self.has_video = any(sample.clip for sample in samples)
         self._odds = np.cumsum(self._weights(samples, data_weights or {}))
         self._data_sets = defaultdict(list)
         for sample in self.samples:
@@ -127,11 +128,11 @@ class Scenes:
             history = steps.round().clip(-127, 127).astype(np.int8)
         if grey.shape == frame.shape[:2]:
             labels = label_map(truth or Truth(), grey, difference)
-            if self._ignore_faint_movers and difference is not None and _may_hide_movers(truth, planes):
-                labels[faint_movers(grey, difference) & (labels == 0)] = VOID
         else:  # Labels are in the frame's own pixels.
             labels = label_map(truth or Truth(), cv2.resize(grey, (frame.shape[1], frame.shape[0])), None)
             labels = cv2.resize(labels, (grey.shape[1], grey.shape[0]), interpolation=cv2.INTER_NEAREST_EXACT)
+        if self._ignore_faint_movers and truth is not None and planes is not None:
+            _void_unboxed_movers(labels, truth, grey, planes)
         has_outlines = truth is not None and truth.mask is not None
         targets = np.flatnonzero(labels == 1)
         decoys = _decoys(grey, labels)
@@ -142,9 +143,12 @@ def _data_set(sample: Sample) -> str:
     return sample.name.partition("/")[0]
 
 
-def _may_hide_movers(truth: Truth | None, planes: np.ndarray | None) -> bool:
+def _void_unboxed_movers(labels: np.ndarray, truth: Truth, grey: np.ndarray, planes: np.ndarray) -> None:
     """A frame with no box is taken at its word. Until the camera is still, the tip of any pole seems to move."""
-    return truth is not None and bool(truth.boxes) and planes is not None and planes[2].min() == 1
+    _, difference, known = planes
+    if truth.boxes and known.min() == 1:
+        movers = faint_movers(grey, difference * DIFFERENCE_UNIT)
+        labels[movers & (labels == 0)] = VOID
 
 
 def _decoys(grey: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Works out what a run starts from, and where it may write."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from edge.training.recipe import Recipe
 from edge.training.torch_backend import best_device
 
 FINE_TUNING_RATE = 0.2  # This is a share of the rate that the checkpoint was trained with.
+FROZEN_RATE = 0.25  # A frozen batch norm does not undo a step's change of scale, so its steps are smaller.
 FINE_TUNING_STEPS = 2000
 PIXELS_IN_A_CPU_BATCH = 4 * 256 * 256
 STATE_DICT_RECIPE = "cfgmnet-full"
@@ -31,9 +33,14 @@ def starting_point(model: str | None, source: str | None, changes: dict[str, Any
         raise EdgeError(f"Say what to train: --from CHECKPOINT, or --model and one of {known}.")
     earlier = Checkpoint.load(source) if source and not is_bare_weights(source) else None
     recipe = earlier.recipe if earlier and not model else catalog.load(Recipe, "models", model or STATE_DICT_RECIPE)
-    recipe = with_options(recipe if model else for_fine_tuning(recipe, FINE_TUNING_RATE), changes)
+    if not model:
+        # Statistics from stills alone do not suit video, and those from video alone do not suit a first frame.
+        recipe = for_fine_tuning(recipe, FINE_TUNING_RATE, freeze_batch_norm=recipe.preprocessing.history)
+    recipe = with_options(recipe, changes)
     if not source and recipe.training.trained_layers:
         raise EdgeError(f"{model} trains only some layers, so the others need weights. Give --from CHECKPOINT.")
+    if not source and recipe.training.freeze_batch_norm:
+        raise EdgeError(f"{model} sets freeze_batch_norm, but there are no statistics yet. Give --from CHECKPOINT.")
     if not source:
         return Checkpoint.untrained(recipe)
     path = catalog.find("models", source, SUFFIX)
@@ -77,6 +84,16 @@ def with_history_planes(weights: dict[str, Tensor], start: Checkpoint) -> dict[s
     return widened
 
 
+def ignoring_history(start: Checkpoint) -> Checkpoint:
+    """A copy that treats every frame as a still. Training on stills leaves it so, since their history is all 0."""
+    blind = copy.deepcopy(start)
+    still_weights = start.recipe.network.build(1).state_dict()
+    for name, weights in blind.network.state_dict().items():
+        if weights.shape != still_weights[name].shape:
+            weights[:, -HISTORY_PLANES:] = 0
+    return blind
+
+
 def load_backbone(start: Checkpoint, path: Path) -> None:
     if not isinstance(start.network, FMNet):
         raise EdgeError("Only FMNet has a backbone to load. Leave --backbone out.")
@@ -84,16 +101,18 @@ def load_backbone(start: Checkpoint, path: Path) -> None:
     load_weights(backbone, backbone.from_mambavision(read_state_dict(path)), path)
 
 
-def for_fine_tuning(recipe: Recipe, rate_share: float) -> Recipe:
+def for_fine_tuning(recipe: Recipe, rate_share: float, freeze_batch_norm: bool) -> Recipe:
     """A short run at the final crop size, whatever machine the checkpoint was first trained on."""
     training, phase = recipe.training, recipe.training.phases[-1]
     affordable = 16 if best_device().type == "cuda" else max(4, PIXELS_IN_A_CPU_BATCH // phase.crop**2)
     batch = min(phase.batch, affordable)
+    unfrozen_rate = training.learning_rate / (FROZEN_RATE if training.freeze_batch_norm else 1)
     changes = {
         "steps": FINE_TUNING_STEPS,
         "minutes": None,
         "phases": [{"crop": phase.crop, "batch": batch}],
-        "learning_rate": training.learning_rate * rate_share,
+        "learning_rate": unfrozen_rate * rate_share * (FROZEN_RATE if freeze_batch_norm else 1),
+        "freeze_batch_norm": freeze_batch_norm,
         "trained_layers": (),
         "compile": False,
         "evaluations": 4,
