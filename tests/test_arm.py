@@ -9,11 +9,13 @@ import pytest
 
 from edge.data.demo import write_demo
 from edge.deploy.wheels import PROBE
+from edge.pipeline import baselines
 
 
 @pytest.mark.slow
-def test_an_archive_installs_verifies_in_int8_and_detects_on_arm(edge, tmp_path):
+def test_an_archive_installs_verifies_in_int8_and_detects_on_arm(edge, tmp_path, monkeypatch):
     python = os.environ.get("EDGE_TEST_ARM_PYTHON") or pytest.skip("EDGE_TEST_ARM_PYTHON is unset: see .ci/arm-python")
+    monkeypatch.setattr(baselines, "MOST_VIEWS", 12)  # Each view takes four seconds in the emulator.
     data, bundle, root = write_demo(tmp_path / "scenes", (8, 3, 4), (96, 96)), tmp_path / "bundle", tmp_path / "edge"
     built = edge("build", "--target", "arm", "--precision", "int8", "--data", data, "--out", bundle, "--json").json
     assert built["status"] == "simulated"
